@@ -1,0 +1,18 @@
+// The passes from the attn dialect to thread-level IR, in their order. Each reports failure through MLIR
+// diagnostics. The module's `attn.target` names the GPU, and its `attn.choices`, if any, is the text of
+// attnc_compile_options.plan.
+#pragma once
+
+#include "support/arena.h"
+
+#include <mlir-c/IR.h>
+#include <stdbool.h>
+
+bool pass_verify(Arena *arena, MlirModule module);
+// Adds to each operation the function that gives a query's ranges of keys.
+bool pass_bound_mask(Arena *arena, MlirModule module);
+// Writes each operation's `plan`, or refuses it.
+bool pass_plan(Arena *arena, MlirModule module);
+// Replaces each operation by its kernels, which carry `hw.kernel`, and a host function named as the
+// operation was, which carries `launch.table`.
+bool pass_emit(Arena *arena, MlirModule module);

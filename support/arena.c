@@ -1,0 +1,39 @@
+#include "support/arena.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct ArenaBlock {
+  struct ArenaBlock *older;
+  max_align_t bytes[];
+};
+
+void *arena_alloc(Arena *arena, size_t bytes) {
+  struct ArenaBlock *block = calloc(1, sizeof *block + bytes);
+  if (!block)
+    abort(); // As LLVM does. The runtime never uses an arena.
+  block->older = arena->newest;
+  arena->newest = block;
+  return block->bytes;
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+  va_end(arguments);
+  char *text = arena_alloc(arena, size);
+  va_start(arguments, format);
+  (void)vsnprintf(text, size, format, arguments);
+  va_end(arguments);
+  return text;
+}
+
+void arena_free(Arena *arena) {
+  while (arena->newest) {
+    struct ArenaBlock *older = arena->newest->older;
+    free(arena->newest);
+    arena->newest = older;
+  }
+}
