@@ -1,0 +1,120 @@
+cmake_minimum_required(VERSION 3.25)
+
+if(NOT DEFINED CMAKE_C_COMPILER)
+  set(CMAKE_C_COMPILER clang-22)
+endif()
+project(attnc LANGUAGES C)
+
+option(ATTNC_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(ATTNC_FUZZ "Build test/**/*_fuzz.c with libFuzzer, and everything with the sanitizers" OFF)
+
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Werror -ffunction-sections -fdata-sections -fno-semantic-interposition
+                    -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+add_link_options(-fuse-ld=lld LINKER:--gc-sections,--as-needed)
+include_directories(${PROJECT_SOURCE_DIR} runtime/include compiler/include)
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2 -g)
+endif()
+if(ATTNC_SANITIZE OR ATTNC_FUZZ)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+if(ATTNC_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
+endif()
+
+include(cmake/dependencies.cmake)
+
+# CMake wants a source file even for a target that is linked from archives alone.
+set(EMPTY_SOURCE ${PROJECT_BINARY_DIR}/generated/empty.c)
+file(CONFIGURE OUTPUT ${EMPTY_SOURCE} CONTENT "typedef int empty;\n")
+
+# A static archive of the given sources, which may be none.
+function(add_archive name)
+  if(ARGN)
+    add_library(${name} STATIC ${ARGN})
+  else()
+    add_library(${name} STATIC ${EMPTY_SOURCE})
+  endif()
+  set_target_properties(${name} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/archives)
+endfunction()
+
+# The runtime
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c)
+add_archive(attnc_runtime_static ${sources})
+target_link_libraries(attnc_runtime_static PUBLIC ${CMAKE_DL_LIBS} xxhash)
+add_library(attnc_runtime SHARED ${EMPTY_SOURCE})
+target_link_libraries(attnc_runtime PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,attnc_runtime_static>")
+set_target_properties(attnc_runtime attnc_runtime_static PROPERTIES OUTPUT_NAME attnc
+                      ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# The compiler: one archive for each folder, and the shared library of them all
+
+set(folders compiler emulator codegen lowering dialect kernels_ref frontend support)
+foreach(folder IN LISTS folders)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.c)
+  add_archive(${folder} ${sources})
+  target_include_directories(${folder} SYSTEM PUBLIC ${LLVM_INCLUDE_DIR})
+endforeach()
+target_compile_definitions(codegen PRIVATE ATTNC_PTXAS="${ATTNC_PTXAS}")
+
+file(GLOB dialects CONFIGURE_DEPENDS dialect/*.irdl.mlir)
+list(TRANSFORM dialects REPLACE "(.+)" "#embed \"\\1\" suffix(, '\\\\n', )\n")
+list(JOIN dialects "" dialects)
+file(CONFIGURE OUTPUT generated/irdl_text.inc CONTENT "${dialects}")
+target_include_directories(dialect SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
+# It shares a process with other copies of LLVM, so it exports none of its own.
+add_library(attnc_compiler SHARED ${EMPTY_SOURCE})
+list(JOIN folders "," folder_list)
+target_link_libraries(attnc_compiler PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${folder_list}>" llvm_static
+                      jansson xxhash m PUBLIC attnc_runtime)
+target_include_directories(attnc_compiler SYSTEM PUBLIC ${LLVM_INCLUDE_DIR})
+target_link_options(attnc_compiler PRIVATE LINKER:-Bsymbolic,-z,lazy,--discard-all
+                    LINKER:--exclude-libs,${THIRD_PARTY_ARCHIVES})
+
+# The same code on the system's shared MLIR and LLVM: quick to link, and with the whole of their C APIs.
+add_library(attnc_internals INTERFACE)
+target_link_libraries(attnc_internals INTERFACE ${folders} attnc_runtime_static llvm_shared jansson xxhash m)
+
+# Programs
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS tools/attnc/*.c)
+add_archive(attnc_commands ${sources})
+target_include_directories(attnc_commands SYSTEM PRIVATE ${LLVM_INCLUDE_DIR})
+if(sources)
+  add_executable(attnc ${EMPTY_SOURCE})
+  target_link_libraries(attnc PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,attnc_commands>" attnc_compiler jansson m)
+  target_link_options(attnc PRIVATE LINKER:--allow-shlib-undefined,-z,lazy,--warn-unresolved-symbols)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS tools/attn_opt/*.c)
+if(sources)
+  add_executable(attn-opt ${sources})
+  target_link_libraries(attn-opt PRIVATE attnc_internals)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS examples/*.c bench/*.c)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE attnc_runtime m)
+endforeach()
+
+file(GLOB python_project CONFIGURE_DEPENDS python/CMakeLists.txt)
+if(python_project)
+  add_subdirectory(python)
+endif()
+
+enable_testing()
+add_subdirectory(test)
