@@ -52,9 +52,10 @@ endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c)
 add_archive(attnc_runtime_static ${sources})
-target_link_libraries(attnc_runtime_static PUBLIC ${CMAKE_DL_LIBS} xxhash)
+target_link_libraries(attnc_runtime_static PUBLIC ${CMAKE_DL_LIBS} m)
 add_library(attnc_runtime SHARED ${EMPTY_SOURCE})
 target_link_libraries(attnc_runtime PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,attnc_runtime_static>")
+target_link_options(attnc_runtime PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
 set_target_properties(attnc_runtime attnc_runtime_static PROPERTIES OUTPUT_NAME attnc
                       ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
