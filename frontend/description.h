@@ -142,6 +142,8 @@ typedef struct {
   const Expr *mask;  // bool
   const Expr *score; // real
   const char *text;  // the block as a file of its own
+  int layer_count;   // the model's layers that it serves, if the block says
+  const int *layers;
 } Description;
 
 typedef struct {
