@@ -1,19 +1,62 @@
-// Cache formats: how each one is stored.
+// Cache formats: how each one is stored, and how it becomes operands of the tensor cores.
+//
+// A row's elements lie in *units* of 16 bytes (32 for f32). Unpacking works on a word made of any two
+// halfwords of units, and gives pairs of 16-bit numbers, each pair with one element of either halfword.
+// Elements are never put back in order: format_element says where each came from.
 #pragma once
 
+#include "dialect/target.h"
 #include "frontend/description.h"
+#include "lowering/parts/machine.h"
 #include "runtime/include/attnc.h"
+
+enum { MAX_UNPACKED_PAIRS = 4 };
+
+// What turns a stored number into its value.
+typedef enum {
+  COEFFICIENTS_NONE,
+  COEFFICIENTS_SCALE_BESIDE,  // a scale in a tensor beside the cache
+  COEFFICIENTS_AFFINE_BESIDE, // a word of f16 scale and shift in such a tensor
+  COEFFICIENTS_AFFINE_HEADER, // such a word for each group, at the head of the row
+  COEFFICIENTS_BLOCK_SCALE,   // an f16 scale in front of every 32 elements
+} Coefficients;
+
+typedef struct {
+  attnc_dtype dtype;
+  int bits; // of one element
+  Coefficients coefficients;
+  Operand operand; // holds every stored number exactly, as a sum of `terms`
+  int terms;
+  bool halves_apart; // a byte's high nibble is 16 elements after its low one
+  // NULL where the stored bits are the operand, and for f32. An 8-bit format gives either operand type.
+  void (*unpack)(Builder *b, const Target *target, Operand operand, Value word, Value *pairs);
+} FormatInfo;
+
+const FormatInfo *format_info(FormatKind kind);
 
 typedef struct {
   attnc_dtype dtype; // of the cache tensor
   int row_extent;    // of its last axis
   int row_bytes;
-  int alignment; // that bases and strides have
+  int alignment;   // that bases and strides have
   bool has_scales; // in a tensor beside the cache
   attnc_dtype scale_dtype;
+  int scale_bytes;
   Scaling scaling;
 } Storage;
 
 // Of a cache whose rows hold `dim` elements.
 Storage format_storage(const Fields *fields, Format format, int dim);
 attnc_dtype tensor_dtype(Dtype dtype);
+
+// Coefficients lie among the elements, so units need not be aligned.
+bool format_is_packed(Format format);
+int format_unit_elements(Format format);
+int format_unit_offset(Format format, int unit);
+// Pair `pair` of halfword h of a unit is the row's element format_element(...) + h * format_halfword_step.
+int format_element(Format format, int unit, int pair);
+int format_halfword_step(Format format);
+// How many elements share coefficients that are applied in registers; 0 if the format has none such.
+int format_group_elements(Format format, int dim);
+// The bytes from one group's coefficients to the next's.
+int format_coefficient_step(Format format);
