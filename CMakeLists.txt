@@ -16,8 +16,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Werror -ffunction-sections -fdata-sections -fno-semantic-interposition
-                    -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+# Fields that an initialiser leaves out are zero on purpose, throughout.
+add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffunction-sections -fdata-sections
+                    -fno-semantic-interposition -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_link_options(-fuse-ld=lld LINKER:--gc-sections,--as-needed)
 include_directories(${PROJECT_SOURCE_DIR} runtime/include compiler/include)
 if(NOT CMAKE_BUILD_TYPE)

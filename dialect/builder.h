@@ -22,7 +22,7 @@ typedef enum {
   TYPE_I64,
   TYPE_F32,
   TYPE_F64,
-  TYPE_TENSOR_MAP, // on the host only; a kernel sees the i64 address of its copy
+  TYPE_TENSOR_MAP, // !llvm.ptr, on the host only; a kernel sees the i64 address of its copy
 } Type;
 
 typedef struct {
@@ -45,7 +45,12 @@ static inline Value const_f64(double real) { return (Value){.type = TYPE_F64, .r
 static inline bool is_constant(Value value) { return !value.builder; }
 
 #define VALUE(x)                                                                                             \
-  _Generic((x), Value: value_itself, float: const_f32, double: const_f32, bool: const_bool, default: literal)(x)
+  _Generic((x),                                                                                              \
+      Value: value_itself,                                                                                   \
+      float: const_f32,                                                                                      \
+      double: const_f32,                                                                                     \
+      bool: const_bool,                                                                                      \
+      default: literal)(x)
 
 // Functions
 
@@ -55,9 +60,12 @@ typedef struct {
   int min_blocks; // resident on one SM: caps the registers
 } KernelShape;
 
-// Each appends a func.func to the module. Builders live in the arena.
+// Each appends a func.func to the module. Builders live in the arena. A kernel carries
+// `hw.kernel`, `hw.threads` and `hw.min_blocks`, and starts at its host's location.
 Builder *builder_open_function(Arena *arena, MlirModule module, const char *name);
 Builder *builder_open_kernel(Builder *host, KernelShape shape);
+// One more argument, of a function that is no kernel.
+Value builder_add_argument(Builder *b, Type type);
 // Returns `results` from the function. False if anything was built wrongly; that was reported as an
 // MLIR diagnostic, and building went on with placeholder values.
 bool builder_close(Builder *b, const Value *results, int count);

@@ -26,7 +26,14 @@ typedef enum { EVICT_NORMAL, EVICT_FIRST, EVICT_LAST } Eviction;
 typedef enum { ATOMIC_ADD, ATOMIC_OR, ATOMIC_MIN, ATOMIC_MAX, ATOMIC_WRAP } Atomic;
 typedef enum { SHUFFLE_FROM, SHUFFLE_XOR, SHUFFLE_UP } Shuffle;
 typedef enum { OPERAND_F16, OPERAND_BF16, OPERAND_TF32 } Operand;
-typedef enum { APPROX_EXP2, APPROX_LOG2, APPROX_RECIPROCAL, APPROX_TANH, APPROX_SIN, APPROX_COS } Approximation;
+typedef enum {
+  APPROX_EXP2,
+  APPROX_LOG2,
+  APPROX_RECIPROCAL,
+  APPROX_TANH,
+  APPROX_SIN,
+  APPROX_COS
+} Approximation;
 
 enum { HW_MAX_IMMEDIATES = 5, HW_MAX_FIXED_OPERANDS = 7 };
 
@@ -42,6 +49,12 @@ const HwInfo *hw_info(HwOp op);
 HwOp hw_op_of(MlirOperation operation);
 // In the IR: `imm = array<i32: ...>`, as long as the row's PTX needs. Zero past its end.
 int hw_immediate(MlirOperation operation, int index);
+
+// How many operands, the guard among them, come before the repeated ones.
+int hw_fixed_operands(HwOp op);
+// What the row's types alone do not say: the immediates' ranges and the counts that go with them.
+// Reports what is wrong as a diagnostic.
+bool hw_verify(MlirOperation operation);
 
 typedef struct {
   Value in[HW_MAX_FIXED_OPERANDS]; // constants take the row's type; an f32 passes as an i32's bits

@@ -18,14 +18,20 @@ void *arena_alloc(Arena *arena, size_t bytes) {
   return block->bytes;
 }
 
+char *arena_vformat(Arena *arena, const char *format, va_list arguments) {
+  va_list measured;
+  va_copy(measured, arguments);
+  size_t size = (size_t)vsnprintf(NULL, 0, format, measured) + 1;
+  va_end(measured);
+  char *text = arena_alloc(arena, size);
+  (void)vsnprintf(text, size, format, arguments);
+  return text;
+}
+
 char *arena_format(Arena *arena, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-  va_end(arguments);
-  char *text = arena_alloc(arena, size);
-  va_start(arguments, format);
-  (void)vsnprintf(text, size, format, arguments);
+  char *text = arena_vformat(arena, format, arguments);
   va_end(arguments);
   return text;
 }

@@ -1,6 +1,7 @@
 // Memory that is freed all at once, and the small integer helpers that every folder uses.
 #pragma once
 
+#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,6 +12,8 @@ typedef struct Arena {
 // Zeroed and aligned for any type.
 void *arena_alloc(Arena *arena, size_t bytes);
 char *arena_format(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
+char *arena_vformat(Arena *arena, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
 void arena_free(Arena *arena);
 
 #define ARENA_NEW(arena, type, count) ((type *)arena_alloc(arena, sizeof(type) * (size_t)(count)))
