@@ -1,0 +1,178 @@
+"""Calls with PyTorch tensors. Everything here is on the path of each call, so it is kept flat."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+
+from ._native import bind, buffer_sizes, execute, faults
+from .description import DTYPE_NAMES
+from .errors import DeviceFault, Fault, InvalidArgument
+
+if TYPE_CHECKING:
+    from ._native import Call, Kernel
+    from .operation import Attention
+
+_PREPARE, _LAUNCH, _RUN = range(3)
+_DTYPES = {  # attnc_dtype
+    torch.int8: 0x0008,
+    torch.int32: 0x0020,
+    torch.int64: 0x0040,
+    torch.uint8: 0x0108,
+    torch.float16: 0x0210,
+    torch.float32: 0x0220,
+    torch.bfloat16: 0x0410,
+    torch.bool: 0x0608,
+    torch.float8_e4m3fn: 0x0A08,
+    torch.float8_e5m2: 0x0C08,
+}
+# The workspace follows the work list in one allocation, on a cache line of its own.
+_ALIGNMENT = 256
+
+
+def torch_dtype(spelling: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, DTYPE_NAMES[spelling])
+    return dtype
+
+
+def refuse_gradient(*_: Any) -> NoReturn:
+    raise NotImplementedError("attnc is for inference and has no backward pass; use another attention to train")
+
+
+class _WithoutGradient(torch.autograd.Function):
+    """Ties a result to its inputs, so that a backward pass fails instead of skipping attention."""
+
+    @staticmethod
+    def forward(ctx: Any, result: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+        ctx.mark_dirty(result)
+        return result
+
+    backward = staticmethod(refuse_gradient)
+
+
+def _tie(arguments: dict[str, Any]) -> None:
+    if torch.is_grad_enabled():
+        sources = [value for value in arguments.values() if getattr(value, "requires_grad", False)]
+        for name in ("out", "lse"):
+            if arguments.get(name) is not None:
+                _WithoutGradient.apply(arguments[name], *sources)  # type: ignore[no-untyped-call]
+
+
+class Target:
+    """An operation's kernel on one device, with empty tensors whose `new_empty` allocates there."""
+
+    def __init__(self, operation: Attention, device: torch.device) -> None:
+        if device.type not in ("cuda", "cpu"):
+            raise InvalidArgument(f"attnc runs on CUDA and CPU tensors, not on {device}")
+        self.device = device
+        self.index = device.index if device.type == "cuda" else None
+        self.kernel: Kernel = operation.load(self.index)
+        self.out, self.lse, self.memory = (
+            torch.empty(0, dtype=dtype, device=device)
+            for dtype in (torch_dtype(operation.fields.out_dtype), torch.float32, torch.uint8)
+        )
+
+    def stream(self) -> int:
+        return 0 if self.index is None else torch._C._cuda_getCurrentRawStream(self.index)
+
+
+class Runner:
+    def __init__(self, operation: Attention) -> None:
+        # A copy leaves no cycle, so kernels unload with their operation and not amid a graph capture.
+        self.operation = copy.copy(operation)
+        self.targets: dict[torch.device, Target] = {}
+        self.value_dim = operation.fields.value_dim
+        self.source, self.first_axis = ("part_out", 1) if operation.fields.merges else ("q", 0)
+
+    def bind(self, arguments: dict[str, Any], return_lse: bool) -> tuple[Target, Call, bool]:
+        """Adds the results that the caller did not pass."""
+        source = arguments.get(self.source)
+        anchor = source if source is not None else arguments.get("k_new")
+        if not isinstance(anchor, torch.Tensor):
+            raise InvalidArgument(f"{self.source} must be a PyTorch tensor, not {type(anchor).__name__}")
+        device = anchor.device
+        target = self.targets.get(device) or self.targets.setdefault(device, Target(self.operation, device))
+        if source is not None:
+            if arguments.get("out") is None:
+                arguments["out"] = target.out.new_empty((*source.shape[self.first_axis : -1], self.value_dim))
+            if return_lse and arguments.get("lse") is None:
+                arguments["lse"] = target.lse.new_empty(source.shape[self.first_axis : -1])
+        call, wants_gradient = bind(target.kernel, arguments, _DTYPES, device)
+        return target, call, wants_gradient
+
+    def run(self, arguments: dict[str, Any], return_lse: bool, check: bool) -> Any:
+        target, call, wants_gradient = self.bind(arguments, return_lse)
+        work_list, workspace = buffer_sizes(call)
+        work_list += -work_list % _ALIGNMENT
+        memory = target.memory.new_empty(work_list + workspace)
+        execute(call, _RUN, memory.data_ptr(), work_list, workspace, target.stream())
+        if check:
+            _check(call, target)
+        return _results(arguments, return_lse, wants_gradient)
+
+    def prepare(self, arguments: dict[str, Any]) -> Prepared:
+        return Prepared(self, arguments)
+
+
+def _results(arguments: dict[str, Any], return_lse: bool, wants_gradient: bool) -> Any:
+    if wants_gradient:
+        _tie(arguments)
+    return (arguments.get("out"), arguments.get("lse")) if return_lse else arguments.get("out")
+
+
+def _check(call: Call, target: Target) -> None:
+    found, message = faults(call, target.stream())
+    if found:
+        raise DeviceFault(message)
+
+
+class Prepared:
+    """A batch's work list and workspace. It serves any number of layers, on one stream at a time."""
+
+    def __init__(self, runner: Runner, arguments: dict[str, Any]) -> None:
+        self._runner = runner
+        self._arguments = arguments
+        self._target, self._call, _ = runner.bind(dict(arguments), False)
+        work_list, workspace = buffer_sizes(self._call)
+        work_list += -work_list % _ALIGNMENT
+        self._memory = self._target.memory.new_empty(work_list + workspace)
+        self._buffers = (self._memory.data_ptr(), work_list, workspace)
+        self.work_list, self.workspace = self._memory[:work_list], self._memory[work_list:]
+        self.update()
+
+    def update(self) -> None:
+        """Prepares again in the same memory, after lengths, offsets or tables changed in place."""
+        execute(self._call, _PREPARE, *self._buffers, self._target.stream())
+
+    def launch(
+        self,
+        q: torch.Tensor | None = None,
+        k: torch.Tensor | None = None,
+        v: torch.Tensor | None = None,
+        *,
+        return_lse: bool = False,
+        **arguments: Any,
+    ) -> Any:
+        """Runs one layer. An argument that is left out is the one that `prepare` had."""
+        arguments = self._arguments | arguments
+        if q is not None:
+            arguments["q"] = q
+        if k is not None:
+            arguments["k"] = k
+        if v is not None:
+            arguments["v"] = v
+        target, call, wants_gradient = self._runner.bind(arguments, return_lse)
+        if target is not self._target:
+            raise InvalidArgument(f"the batch was prepared on {self._target.device}, not on {target.device}")
+        execute(call, _LAUNCH, *self._buffers, target.stream())
+        return _results(arguments, return_lse, wants_gradient)
+
+    def faults(self) -> Fault:
+        """Waits for the stream. The bad values that the device has met since the batch was prepared."""
+        return Fault(faults(self._call, self._target.stream())[0])
+
+    def check(self) -> None:
+        """Waits for the stream, and raises DeviceFault if there are faults."""
+        _check(self._call, self._target)

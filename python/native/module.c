@@ -1,0 +1,71 @@
+#include "python/native/native.h"
+
+PyObject *raise_status(attnc_status status, const char *format, ...) {
+  va_list values;
+  va_start(values, format);
+  PyObject *message = PyUnicode_FromFormatV(format, values);
+  va_end(values);
+  PyObject *errors = message ? PyImport_ImportModule("attnc.errors") : NULL;
+  PyObject *type = errors ? PyObject_CallMethod(errors, "exception_for", "i", (int)status) : NULL;
+  if (type)
+    PyErr_SetObject(type, message);
+  Py_XDECREF(type);
+  Py_XDECREF(errors);
+  Py_XDECREF(message);
+  return NULL;
+}
+
+PyObject *raise_error(const attnc_error *error) { return raise_status(error->status, "%s", error->message); }
+
+static int initialise(PyObject *module) {
+  static const char *const names[ATTRIBUTE_COUNT] = {
+      [ATTRIBUTE_DATA_PTR] = "data_ptr", [ATTRIBUTE_SHAPE] = "shape",
+      [ATTRIBUTE_STRIDE] = "stride",     [ATTRIBUTE_DTYPE] = "dtype",
+      [ATTRIBUTE_DEVICE] = "device",     [ATTRIBUTE_REQUIRES_GRAD] = "requires_grad",
+  };
+  ModuleState *state = PyModule_GetState(module);
+  for (int i = 0; i < ATTRIBUTE_COUNT; i++) {
+    state->attributes[i] = PyUnicode_InternFromString(names[i]);
+    if (!state->attributes[i])
+      return -1;
+  }
+  return 0;
+}
+
+static void release(void *module) {
+  ModuleState *state = PyModule_GetState(module);
+  for (int i = 0; i < ATTRIBUTE_COUNT; i++)
+    Py_CLEAR(state->attributes[i]);
+}
+
+#define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
+
+// Their signatures are in attnc/_native.pyi.
+static PyMethodDef functions[] = {
+    {"compile", native_compile, METH_VARARGS, NULL},
+    {"describe", native_describe, METH_VARARGS, NULL},
+    {"compiler_path", native_compiler_path, METH_NOARGS, NULL},
+    {"bundle_descriptions", native_bundle_descriptions, METH_O, NULL},
+    {"open_cuda", native_open_cuda, METH_VARARGS, NULL},
+    {"open_emulator", native_open_emulator, METH_VARARGS, NULL},
+    {"device_arch", native_device_arch, METH_O, NULL},
+    {"load_kernel", native_load_kernel, METH_VARARGS, NULL},
+    {"bind", FAST(native_bind), NULL},
+    {"buffer_sizes", native_buffer_sizes, METH_O, NULL},
+    {"execute", FAST(native_execute), NULL},
+    {"faults", native_faults, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)initialise}, {0}};
+
+static PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "attnc._native",
+    .m_size = sizeof(ModuleState),
+    .m_methods = functions,
+    .m_slots = slots,
+    .m_free = release,
+};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
