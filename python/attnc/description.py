@@ -34,8 +34,13 @@ class Fields:
     page_size: int
     k_format: str
     v_format: str
+    k_groups: int
+    v_groups: int
+    kv_scaling: str
+    scale_dtype: str
     value_offset: int
     value_in_key: bool
+    sinks: bool
     append: bool
     dropout: float
 

@@ -40,9 +40,10 @@ PyObject *native_compile(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *fields_dict(const Description *description) {
+  static const char *const scalings[] = {[SCALING_TOKEN] = "token", [SCALING_HEAD] = "head", [SCALING_TENSOR] = "tensor"};
   const Fields *fields = &description->fields;
   // clang-format off
-  return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si sN sN sd}",
+  return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si si ss ss si sN sN sN sd}",
       "name", fields->name,
       "text", description->text,
       "merges", PyBool_FromLong(fields->kind == OPERATION_MERGE),
@@ -56,8 +57,13 @@ static PyObject *fields_dict(const Description *description) {
       "page_size", fields->page_size,
       "k_format", format_name(fields->k_format.kind),
       "v_format", format_name(fields->v_format.kind),
+      "k_groups", fields->k_format.groups,
+      "v_groups", fields->v_format.groups,
+      "kv_scaling", scalings[fields->kv_scaling],
+      "scale_dtype", dtype_name(fields->scale_dtype),
       "value_offset", fields->value_offset,
       "value_in_key", PyBool_FromLong(fields->value_in_key),
+      "sinks", PyBool_FromLong(fields->sinks),
       "append", PyBool_FromLong(fields->append),
       "dropout", fields->dropout);
   // clang-format on

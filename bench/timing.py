@@ -1,0 +1,63 @@
+"""The time of a call: one CUDA graph of many calls, replayed from rest."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+REPLAYS = 9
+PAUSE_S = 0.03  # sustained load meets the power limit
+GRAPH_US = 1000  # at least, so that starting the graph does not count
+
+
+class CaptureError(RuntimeError):
+    """A failed capture leaves the process unfit to time anything else."""
+
+
+def _capture(calls: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
+    # torch.cuda.graph would also collect garbage and empty the allocator, which takes longer than the timing.
+    graph = torch.cuda.CUDAGraph()
+    try:
+        graph.capture_begin()
+        for call in calls:
+            call()
+        graph.capture_end()
+    except Exception as error:
+        raise CaptureError(f"while capturing: {error}") from error
+    return graph
+
+
+def time_us(calls: Sequence[Callable[[], object]], device: str, least_us: float, pause_s: float = PAUSE_S) -> float:
+    """The median time of one call. `least_us` is a lower bound on it. The current stream must not be the default."""
+    if device == "cpu":
+        return wall_clock_us(calls, lambda: None, 1)
+    calls[0]()
+    torch.cuda.synchronize()
+    calls = list(calls) * math.ceil(GRAPH_US / (least_us * len(calls)))
+    graph = _capture(calls)
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    times = []
+    for _ in range(REPLAYS):
+        time.sleep(pause_s)
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000 / len(calls))
+    return float(statistics.median(times))
+
+
+def wall_clock_us(calls: Sequence[Callable[[], object]], wait: Callable[[], object], repeats: int = REPLAYS) -> float:
+    """For calls that no graph can capture."""
+    times = []
+    for _ in range(repeats):
+        time.sleep(PAUSE_S)
+        start = time.perf_counter()
+        for call in calls:
+            call()
+        wait()
+        times.append((time.perf_counter() - start) * 1e6 / len(calls))
+    return statistics.median(times)

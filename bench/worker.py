@@ -1,0 +1,81 @@
+"""The process that holds the GPU and measures one entry at a time."""
+
+import functools
+import math
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+import attnc
+
+from . import peers
+from .data import Data
+from .runner import Entry
+from .timing import CaptureError, time_us
+
+PREPARE_LEAST_US = 50  # twenty to a graph are enough for a figure that is only reported beside the result
+
+
+def _measure_attnc(entry: Entry, data: Data, once: bool) -> dict[str, Any]:
+    prepared = entry.operation().prepare(**data.copies[0])
+    for copy in data.copies:
+        copy["out"].fill_(math.nan)
+    calls = [functools.partial(prepared.launch, **copy) for copy in data.copies]
+    result: dict[str, Any] = {}
+    if once:
+        calls[0]()
+        calls[0]()
+    else:
+        result["us"] = time_us(calls, data.device, data.least_us)
+    prepared.check()
+    first, last = data.copies[0]["out"], data.copies[-1]["out"]
+    result |= data.check(last)
+    if result["correct"] and not torch.equal(first, last):
+        result |= {"correct": False, "note": "equal inputs gave different bits"}
+    if not once:
+        result["prepare_us"] = time_us([prepared.update], data.device, PREPARE_LEAST_US, pause_s=0)
+    return result
+
+
+def _is_usable(device: str) -> bool:
+    try:
+        torch.ones(1, device=device).item()
+    except RuntimeError:
+        return False
+    return True
+
+
+class Worker:
+    def __init__(self, device: str, once: bool = False) -> None:
+        self.device, self.once = device, once
+        self.data: Data | None = None
+        torch.set_grad_enabled(False)
+        if device == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+        self.name = torch.cuda.get_device_name() if device == "cuda" else "emulator"
+
+    def measure(self, entry: Entry) -> dict[str, Any]:
+        try:
+            if self.data is None or self.data.workload != entry.workload:
+                self.data = None
+                torch.cuda.empty_cache()
+                self.data = Data(entry.workload, self.device, cold=self.device == "cuda" and not self.once)
+            data = self.data
+            result = peers.measure(entry.peer, data) if entry.peer else _measure_attnc(entry, data, self.once)
+        except peers.Unsupported:
+            return {"skipped": True}
+        except Exception as error:  # one entry's failure must not end the run
+            if not entry.peer and not isinstance(error, attnc.Error):
+                traceback.print_exc()
+            broken = isinstance(error, CaptureError) or not _is_usable(self.device)
+            return {"failure": f"{type(error).__name__}: {error}", "broken": broken}
+        return result | {"bytes": round(data.bytes), "copies": len(data.copies), "device": self.name}
+
+
+def serve(connection: Connection, device: str) -> None:
+    worker = Worker(device)
+    connection.send("ready")
+    while entry := connection.recv():
+        connection.send(worker.measure(entry))

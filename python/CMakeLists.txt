@@ -1,0 +1,30 @@
+# build/python/attnc is the package, ready to import.
+
+set(Python_EXECUTABLE ${ATTNC_PYTHON} CACHE FILEPATH "The Python whose headers build the extension")
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+
+set(package ${PROJECT_BINARY_DIR}/python/attnc)
+
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(attnc_python MODULE ${sources})
+target_compile_definitions(attnc_python PRIVATE Py_LIMITED_API=0x030A0000)
+target_link_libraries(attnc_python PRIVATE Python::Module attnc_compiler frontend support jansson m ${CMAKE_DL_LIBS})
+target_link_options(attnc_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(attnc_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+                      C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/attnc attnc/*.py attnc/*.pyi
+     attnc/py.typed)
+set(copies)
+foreach(module IN LISTS modules)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/attnc/${module})
+  add_custom_command(OUTPUT ${package}/${module} DEPENDS ${source} COMMENT ""
+                     COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${module})
+  list(APPEND copies ${package}/${module})
+endforeach()
+add_custom_target(python_package ALL DEPENDS ${copies} attnc_python)
+
+if(SKBUILD)
+  install(TARGETS attnc_python attnc_compiler attnc_runtime LIBRARY DESTINATION attnc COMPONENT python)
+  set_target_properties(attnc_compiler PROPERTIES INSTALL_RPATH $ORIGIN)
+endif()

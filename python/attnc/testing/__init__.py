@@ -1,0 +1,7 @@
+"""Random batches, the cache formats and float64 attention in plain PyTorch, for checking results."""
+
+from .batches import random_arguments
+from .formats import Format
+from .oracle import Errors, Mask, Position, Score, attend, compare, tolerance
+
+__all__ = ["Errors", "Format", "Mask", "Position", "Score", "attend", "compare", "random_arguments", "tolerance"]
