@@ -18,7 +18,15 @@ import attnc
 
 from .workload import Workload
 
-PEERS = ("cudnn", "flash2", "efficient", "flex", "pallas", "flash3", "flashinfer")
+PEERS = {
+    "cudnn": "cuDNN",
+    "flash2": "FlashAttention-2",
+    "efficient": "CUTLASS mem-efficient",
+    "flex": "FlexAttention",
+    "pallas": "JAX Pallas",
+    "flash3": "FlashAttention-3",
+    "flashinfer": "FlashInfer",
+}
 SLOW_TIMEOUT_S = 300  # for importing PyTorch, and for peers, which compile when first called
 
 

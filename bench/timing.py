@@ -32,7 +32,7 @@ def _capture(calls: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
 def time_us(calls: Sequence[Callable[[], object]], device: str, least_us: float, pause_s: float = PAUSE_S) -> float:
     """The median time of one call. `least_us` is a lower bound on it. The current stream must not be the default."""
     if device == "cpu":
-        return wall_clock_us(calls, lambda: None, 1)
+        return wall_clock_us(calls, 1)
     calls[0]()
     torch.cuda.synchronize()
     calls = list(calls) * math.ceil(GRAPH_US / (least_us * len(calls)))
@@ -50,14 +50,13 @@ def time_us(calls: Sequence[Callable[[], object]], device: str, least_us: float,
     return float(statistics.median(times))
 
 
-def wall_clock_us(calls: Sequence[Callable[[], object]], wait: Callable[[], object], repeats: int = REPLAYS) -> float:
-    """For calls that no graph can capture."""
+def wall_clock_us(calls: Sequence[Callable[[], object]], repeats: int = REPLAYS) -> float:
+    """For calls that no graph can capture, and that wait for their results."""
     times = []
     for _ in range(repeats):
         time.sleep(PAUSE_S)
         start = time.perf_counter()
         for call in calls:
             call()
-        wait()
         times.append((time.perf_counter() - start) * 1e6 / len(calls))
     return statistics.median(times)

@@ -69,10 +69,10 @@ class Workload:
         groups = (map(int, group.split("x")) for group in self.batch.split("+"))
         return [(queries, keys) for count, queries, keys in groups for _ in range(count)]
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether causal, window and softcap say all about the mask and the score."""
-        return not (self.prefix_lm or self.alibi or self.bias or self.sinks or self.topk or self.value_dim)
+    def suits_libraries(self, *, bias: bool = False, dropout: bool = False) -> bool:
+        """Whether a menu of causal, window and softcap, and of those named, covers this function."""
+        unusual = self.prefix_lm or self.alibi or self.sinks or self.topk or self.value_dim
+        return not unusual and (bias or not self.bias) and (dropout or not self.dropout)
 
     def description(self) -> str:
         masks = [f"(causal || kv_pos < {self.prefix_lm})" if self.prefix_lm else "causal" * self.causal]

@@ -18,7 +18,7 @@ file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 set(copies)
 foreach(module IN LISTS modules)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/attnc/${module})
-  add_custom_command(OUTPUT ${package}/${module} DEPENDS ${source} COMMENT ""
+  add_custom_command(OUTPUT ${package}/${module} DEPENDS ${source} COMMENT "Copying attnc/${module}"
                      COMMAND ${CMAKE_COMMAND} -E copy ${source} ${package}/${module})
   list(APPEND copies ${package}/${module})
 endforeach()
