@@ -8,8 +8,7 @@ set(package ${PROJECT_BINARY_DIR}/python/attnc)
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(attnc_python MODULE ${sources})
 target_compile_definitions(attnc_python PRIVATE Py_LIMITED_API=0x030A0000)
-target_link_libraries(attnc_python PRIVATE Python::Module attnc_compiler frontend support jansson m ${CMAKE_DL_LIBS})
-target_link_options(attnc_python PRIVATE LINKER:--exclude-libs,ALL)
+target_link_libraries(attnc_python PRIVATE Python::Module attnc_compiler ${CMAKE_DL_LIBS})
 set_target_properties(attnc_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
                       C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
 
