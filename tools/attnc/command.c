@@ -1,5 +1,6 @@
 #include "tools/attnc/command.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -144,4 +145,14 @@ bool parse_command_line(Arena *arena, const Syntax *syntax, int argc, char **arg
   else if (syntax->max_files && files->count > syntax->max_files)
     *status = usage_error(argv[0], "unexpected argument '%s'", files->items[syntax->max_files]);
   return *status == EXIT_SUCCESS;
+}
+
+const char *shell_word(Arena *arena, const char *text) {
+  const char *word = "";
+  bool plain = *text;
+  for (const char *at = text; *at; at++) {
+    plain &= isalnum((unsigned char)*at) || strchr("_-+=,./:", *at);
+    word = *at == '\'' ? arena_format(arena, "%s'\\''", word) : arena_format(arena, "%s%c", word, *at);
+  }
+  return plain ? text : arena_format(arena, "'%s'", word);
 }

@@ -9,6 +9,7 @@ enum { EXIT_USAGE = 2 };
 
 // argv[0] is the subcommand's name. Each returns the exit status.
 int compile_command(Arena *arena, int argc, char **argv);
+int check_command(Arena *arena, int argc, char **argv);
 
 typedef struct {
   const char **items;
@@ -43,3 +44,6 @@ bool parse_command_line(Arena *arena, const Syntax *syntax, int argc, char **arg
 // Both write to standard error and return the exit status.
 int usage_error(const char *command, const char *format, ...) __attribute__((format(printf, 2, 3)));
 int report_error(const attnc_error *error);
+
+// The text as one word of a shell command, quoted if it needs to be.
+const char *shell_word(Arena *arena, const char *text);

@@ -11,6 +11,7 @@ static const struct {
   int (*run)(Arena *arena, int argc, char **argv);
 } commands[] = {
     {"compile", "compile descriptions or a config.json to a bundle", compile_command},
+    {"check", "compare the kernels with a float64 reference on random batches", check_command},
 };
 
 static void print_help(FILE *stream) {
