@@ -52,14 +52,10 @@ Instruction *program_make(const TableHeader *table, const SlotSet *wanted, const
   return program;
 }
 
-static int64_t quotient(int64_t x, int64_t y) {
+static int64_t floor_quotient(int64_t x, int64_t y) {
   if (y == -1)
     return (int64_t)(0 - (uint64_t)x);
-  return y ? x / y : 0;
-}
-
-static int64_t floor_quotient(int64_t x, int64_t y) {
-  return y == 0 || y == -1 ? quotient(x, y) : x / y - (x % y != 0 && (x ^ y) < 0);
+  return y ? x / y - (x % y != 0 && (x ^ y) < 0) : 0;
 }
 
 static int64_t saturated(float real) {
