@@ -5,7 +5,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 
 file(GLOB_RECURSE helpers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c)
 set(programs ${helpers})
-list(FILTER helpers EXCLUDE REGEX "_(test|fuzz)\\.c$")
+list(FILTER helpers EXCLUDE REGEX "(_test|_fuzz|mock_cuda)\\.c$")
 list(FILTER programs INCLUDE REGEX "_(test|fuzz)\\.c$")
 add_archive(test_helpers ${helpers})
 target_link_libraries(test_helpers PUBLIC attnc_internals attnc_commands cmocka)
@@ -25,6 +25,8 @@ foreach(source IN LISTS programs)
   endif()
   target_link_libraries(${name} PRIVATE test_helpers)
 endforeach()
+
+include(runtime/cuda.cmake)
 
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_test(NAME lit COMMAND ${LLVM_PREFIX}/bin/lit --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR})
