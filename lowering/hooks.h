@@ -25,9 +25,10 @@ typedef struct {
 
 // Of an operation that pass_bound_mask has seen.
 HookFacts hooks_facts(Arena *arena, MlirOperation operation);
-Hooks *hooks_open(Builder *kernel, MlirOperation operation, const Fields *fields, const TensorArgument *inputs);
+Hooks *hooks_open(Builder *kernel, MlirOperation operation, const Fields *fields,
+                  const TensorArgument *inputs);
 
-// One query row, in i32. Positions include q_base and kv_base, and lie within 2 * MAX_LENGTH of zero.
+// One query row, in i32. Positions include q_base and kv_base, and lie in [-MAX_LENGTH, 2 * MAX_LENGTH).
 typedef struct {
   Value b, h, q_idx, token, q_pos, q_len, kv_len;
 } Query;
@@ -46,7 +47,7 @@ RowTerms *mask_row(Hooks *hooks, const Query *query);
 RowTerms *score_row(Hooks *hooks, const Query *query, Value scale);
 
 // The elements that one thread holds: [row * key_count + key]. Key k has kv_pos = key_base + key_offsets[k].
-// The offsets are usually small constants, which lets position terms fold.
+// Where the offsets are constants from 0 to 1024, position terms fold.
 typedef struct {
   int row_count, key_count;
   RowTerms *const *rows;
@@ -61,7 +62,7 @@ void mask_tile(Hooks *hooks, const HookTile *tile, Value *visible);
 // change from tile to tile, so the softmax folds it into its exponent. A core of -inf is a masked key.
 typedef struct {
   Value gain;
-  Value *offsets; // f32, one for each row; the constant 0 where nothing was hoisted
+  Value *offsets; // f32, one for each row, and may follow key_base; the constant 0 where nothing was hoisted
   // The cores may have any finite magnitude even for moderate dot products, as with a bias of -1e30:
   // the softmax must subtract their maximum before it multiplies.
   bool unbounded;

@@ -1,0 +1,188 @@
+#include "lowering/hooks.h"
+
+#include "lowering/hooks/bound_mask.h"
+#include "lowering/hooks/evaluate.h"
+#include "lowering/hooks/score.h"
+
+#include <string.h>
+
+struct Hooks {
+  Builder *kernel;
+  const TensorArgument *inputs;
+  Terms *terms;
+  int range_count;
+  const Term **range_ends, *mask, *streamed;
+  ScoreTerms scores[2]; // by whether the keys share a base
+};
+
+struct RowTerms {
+  Evaluator evaluator;
+};
+
+// The streamed input
+
+typedef struct {
+  int reads[MAX_INPUTS];
+  const Term *candidates[MAX_INPUTS];
+} InputSurvey;
+
+static const Term *survey_input(const Term *term, void *context) {
+  InputSurvey *survey = context;
+  if (term->kind != EXPR_INPUT)
+    return NULL;
+  int last = term->operand_count - 1;
+  bool streams =
+      term->type == EXPR_REAL && last >= 0 && term_is_variable(term->operands[last], VARIABLE_KV_POS);
+  for (int axis = 0; axis < last; axis++)
+    streams &= term_is_of_row(term->operands[axis]);
+  survey->candidates[term->integer] = streams && !survey->reads[term->integer] ? term : NULL;
+  survey->reads[term->integer]++;
+  return NULL;
+}
+
+// The candidate of the highest rank, which has the most to fetch; or NULL.
+static const Term *streamed_read(const Term *score) {
+  InputSurvey survey = {0};
+  term_rewrite(score, survey_input, &survey);
+  const Term *best = NULL;
+  for (int i = 0; i < MAX_INPUTS; i++)
+    if (survey.candidates[i] && (!best || survey.candidates[i]->operand_count > best->operand_count))
+      best = survey.candidates[i];
+  return best;
+}
+
+HookFacts hooks_facts(Arena *arena, MlirOperation operation) {
+  Fields fields = attn_fields(arena, operation);
+  Terms *terms = terms_create(arena, &fields);
+  const Term *mask = terms_read(terms, operation, ATTN_MASK)[0],
+             *score = terms_read(terms, operation, ATTN_SCORE)[0];
+  const Term *streamed = streamed_read(score);
+  HookFacts facts = range_facts(operation);
+  facts.mask_reads_head = mask->reads >> VARIABLE_H & 1;
+  facts.mask_is_true = mask->low;
+  facts.score_is_plain = term_is_variable(score, VARIABLE_S);
+  facts.streamed_input = streamed ? (int)streamed->integer : -1;
+  return facts;
+}
+
+Hooks *hooks_open(Builder *kernel, MlirOperation operation, const Fields *fields,
+                  const TensorArgument *inputs) {
+  Arena *arena = builder_arena(kernel);
+  Terms *terms = terms_create(arena, fields);
+  Hooks *hooks = ARENA_NEW(arena, Hooks, 1);
+  *hooks = (Hooks){
+      .kernel = kernel, .inputs = inputs, .terms = terms, .range_count = range_facts(operation).range_count};
+  hooks->range_ends = terms_read(terms, operation, ATTN_KEY_RANGES);
+  hooks->mask = split_key(terms_read(terms, operation, ATTN_MASK)[0]);
+  const Term *score = terms_read(terms, operation, ATTN_SCORE)[0], *streamed = streamed_read(score);
+  hooks->streamed = streamed ? split_key(streamed) : NULL;
+  for (int shared_base = 0; shared_base < 2; shared_base++)
+    hooks->scores[shared_base] = optimise_score(score, shared_base);
+  return hooks;
+}
+
+// Rows
+
+static Value *new_values(const Hooks *hooks) {
+  return ARENA_NEW(hooks->terms->arena, Value, hooks->terms->count);
+}
+
+static RowTerms *open_row(const Hooks *hooks, const Query *query, Value scale) {
+  RowTerms *row = ARENA_NEW(hooks->terms->arena, RowTerms, 1);
+  row->evaluator = (Evaluator){.b = hooks->kernel,
+                               .inputs = hooks->inputs,
+                               .row_values = new_values(hooks),
+                               .variables = {[VARIABLE_B] = query->b,
+                                             [VARIABLE_H] = query->h,
+                                             [VARIABLE_Q_POS] = query->q_pos,
+                                             [VARIABLE_Q_LEN] = query->q_len,
+                                             [VARIABLE_KV_LEN] = query->kv_len,
+                                             [VARIABLE_Q_IDX] = query->q_idx,
+                                             [VARIABLE_TOKEN] = query->token,
+                                             [VARIABLE_SCALE] = scale}};
+  // The host computes less than a kernel can.
+  for (Value *value = row->evaluator.variables; value < row->evaluator.variables + TERM_VARIABLE_COUNT;
+       value++)
+    if (!is_constant(*value))
+      *value = materialize(hooks->kernel, *value);
+  return row;
+}
+
+void mask_ranges(Hooks *hooks, const Query *query, KeyRange ranges[MAX_KEY_RANGES]) {
+  Evaluator *evaluator = &open_row(hooks, query, const_f32(1))->evaluator;
+  const Term **end = hooks->range_ends;
+  for (int i = 0; i < hooks->range_count; i++) {
+    ranges[i].first = to_i32(evaluate(evaluator, *end++));
+    ranges[i].end = to_i32(evaluate(evaluator, *end++));
+  }
+}
+
+RowTerms *mask_row(Hooks *hooks, const Query *query) {
+  RowTerms *row = open_row(hooks, query, const_f32(1));
+  evaluate_row_parts(&row->evaluator, hooks->mask);
+  return row;
+}
+
+RowTerms *score_row(Hooks *hooks, const Query *query, Value scale) {
+  RowTerms *row = open_row(hooks, query, scale);
+  for (const ScoreTerms *score = hooks->scores; score < hooks->scores + COUNT_OF(hooks->scores); score++) {
+    evaluate_row_parts(&row->evaluator, score->core);
+    evaluate_row_parts(&row->evaluator, score->gain);
+    evaluate_row_parts(&row->evaluator, score->offset);
+  }
+  return row;
+}
+
+StreamedRow score_streamed_row(Hooks *hooks, const Query *query) {
+  int last = hooks->streamed->operand_count - 1;
+  const TensorArgument *tensor = &hooks->inputs[hooks->streamed->integer];
+  InputPlace place = locate_input(&open_row(hooks, query, const_f32(1))->evaluator, hooks->streamed, last);
+  return (StreamedRow){place.address, tensor->stride[last], choose(place.in_range, tensor->extent[last], 0)};
+}
+
+// Tiles
+
+static bool has_shared_base(const HookTile *tile) {
+  for (const Value *offset = tile->key_offsets; offset < tile->key_offsets + tile->key_count; offset++)
+    if (!is_constant(*offset) || offset->integer < 0 || offset->integer > MAX_KEY_OFFSET)
+      return false;
+  return true;
+}
+
+// Evaluates `term` for each element. `values` holds the dot products, if the term reads them, and gets the
+// results.
+static void evaluate_tile(const Hooks *hooks, const HookTile *tile, const Term *term, Value *values,
+                          const Value *streamed) {
+  bool shared_base = has_shared_base(tile);
+  Value *element_values = new_values(hooks);
+  InputRead *reads = NULL;
+  for (int i = 0; i < tile->row_count * tile->key_count; i++) {
+    Evaluator evaluator = tile->rows[i / tile->key_count]->evaluator;
+    Value offset = tile->key_offsets[i % tile->key_count];
+    evaluator.variables[VARIABLE_KEY_BASE] = shared_base ? tile->key_base : add(tile->key_base, offset);
+    evaluator.variables[VARIABLE_KEY_OFFSET] = shared_base ? offset : const_i32(0);
+    if (term->reads & READS_DOT)
+      evaluator.variables[VARIABLE_DOT] = values[i];
+    evaluator.element_values = memset(element_values, 0, sizeof(Value) * (size_t)hooks->terms->count);
+    if (streamed)
+      element_values[hooks->streamed->id] = streamed[i];
+    evaluator.reads = reads;
+    values[i] = evaluate(&evaluator, term);
+    reads = evaluator.reads;
+  }
+}
+
+void mask_tile(Hooks *hooks, const HookTile *tile, Value *visible) {
+  evaluate_tile(hooks, tile, hooks->mask, visible, NULL);
+}
+
+ScoreForm score_tile(Hooks *hooks, const HookTile *tile, Value *values, const Value *streamed) {
+  const ScoreTerms *score = &hooks->scores[has_shared_base(tile)];
+  ScoreForm form = {evaluate(&tile->rows[0]->evaluator, score->gain),
+                    ARENA_NEW(hooks->terms->arena, Value, tile->row_count), score->unbounded};
+  Value no_offset = const_i32(0);
+  HookTile bases = {tile->row_count, 1, tile->rows, tile->key_base, &no_offset};
+  evaluate_tile(hooks, &bases, score->offset, form.offsets, NULL);
+  evaluate_tile(hooks, tile, score->core, values, streamed);
+  return form;
+}
