@@ -33,13 +33,7 @@ typedef enum {
 } Field;
 
 enum { NUMERIC_FIELD_COUNT = FIELD_DROPOUT + 1 };
-enum {
-  MAX_HEADS = 1 << 16,
-  MAX_HEAD_DIM = 576,
-  MAX_VALUE_DIM = 512,
-  MAX_PAGE_SIZE = 1 << 29,
-  MAX_LAYERS = 1 << 12
-};
+enum { MAX_HEADS = 1 << 16, MAX_PAGE_SIZE = 1 << 29, MAX_LAYERS = 1 << 12 };
 
 typedef struct {
   Scope scope; // first, so that its callback finds the reader

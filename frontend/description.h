@@ -37,7 +37,7 @@ typedef enum { SCALING_TOKEN, SCALING_HEAD, SCALING_TENSOR } Scaling;
 typedef enum { ROPE_NONE, ROPE_HALF, ROPE_INTERLEAVED } RopeKind;
 typedef enum { OPERATION_ATTENTION, OPERATION_MERGE } OperationKind;
 
-enum { MAX_INPUTS = 16, MAX_INPUT_RANK = 5 };
+enum { MAX_HEAD_DIM = 576, MAX_VALUE_DIM = 512, MAX_INPUTS = 16, MAX_INPUT_RANK = 5 };
 // A dimension of an input is a positive constant or one of these.
 enum { DIM_ANY = -1, DIM_BATCH = -2, DIM_TOKENS = -3 };
 

@@ -5,7 +5,7 @@
 #include "runtime/include/attnc.h"
 
 typedef struct {
-  int64_t tokens;
+  int64_t tokens;  // 0 after a call that only appends
   double *out;     // [tokens, heads, value_dim], in the arena
   double *lse;     // [tokens, heads]
   uint32_t faults; // as the device's fault word; the rows affected are NaN
@@ -16,7 +16,9 @@ typedef struct {
 attnc_status reference_run(Arena *arena, const Description *description, const attnc_call *call,
                            Reference *reference, attnc_error *error);
 
-// One element of any type. Storing rounds to nearest even.
+attnc_dtype reference_dtype(Dtype dtype);
+
+// One element of any type. Storing rounds to nearest even; integers saturate, and floats overflow.
 double element_load(attnc_dtype dtype, const void *element);
 void element_store(attnc_dtype dtype, void *element, double value);
 
