@@ -69,8 +69,6 @@ bool is_numeric_field(const Scope *scope, const char *name) {
 const char *builtin_meaning(const Scope *scope, const char *name) {
   if (find_variable(name) >= 0)
     return "a variable";
-  if (find_function(name))
-    return "a function";
   if (is_numeric_field(scope, name))
     return "a field";
   return find_constant(name) >= 0 || !strcmp(name, "causal") ? "a built-in value" : NULL;
@@ -290,7 +288,7 @@ static const Expr *resolve_named(Resolver *resolver, const Node *node) {
   const Function *function = find_function(node->name);
   const char *meaning = builtin_meaning(resolver->scope, node->name);
   int input = find_input(resolver->scope, node->name);
-  if (input >= 0)
+  if (input >= 0 && !(function && node->kind == NODE_CALL)) // so that `window(window)` works
     return resolve_input(resolver, node, input);
   if (function)
     return resolve_call(resolver, node, function);

@@ -18,6 +18,6 @@ const Expr *resolve_expression(Scope *scope, const Node *node, Reach reach);
 const Expr *expression_as_real(Scope *scope, const Expr *expr);
 
 const Expr *constant_expression(Arena *arena, SourcePlace place, ExprType type, double value);
-// What the name already means in an expression, as "a variable", or NULL.
+// What the bare name already means in an expression, as "a variable", or NULL.
 const char *builtin_meaning(const Scope *scope, const char *name);
 bool is_numeric_field(const Scope *scope, const char *name);
