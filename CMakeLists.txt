@@ -90,6 +90,7 @@ target_link_options(attnc_compiler PRIVATE LINKER:--wrap=stdin,--defsym=__wrap_s
 # The same code on the system's shared MLIR and LLVM: quick to link, and with the whole of their C APIs.
 add_library(attnc_internals INTERFACE)
 target_link_libraries(attnc_internals INTERFACE ${folders} attnc_runtime_static llvm_shared jansson xxhash m)
+target_link_options(attnc_internals INTERFACE LINKER:--undefined-glob=pass_*)
 
 # Programs
 

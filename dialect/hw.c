@@ -37,6 +37,10 @@ int hw_immediate(MlirOperation operation, int index) {
   return mlirDenseI32ArrayGetElement(immediates, index);
 }
 
+bool hw_is_kernel(MlirOperation operation) {
+  return operation_is(operation, "func.func") && has_attribute(operation, "hw.kernel");
+}
+
 // The rows
 
 static bool repeats(const char *types) { return strchr(types, '*') != NULL; }

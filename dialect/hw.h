@@ -50,6 +50,8 @@ HwOp hw_op_of(MlirOperation operation);
 // In the IR: `imm = array<i32: ...>`, as long as the row's PTX needs. Zero past its end.
 int hw_immediate(MlirOperation operation, int index);
 
+// Whether it is a func.func that carries `hw.kernel`.
+bool hw_is_kernel(MlirOperation operation);
 // How many operands, the guard among them, come before the repeated ones.
 int hw_fixed_operands(HwOp op);
 // What the row's types alone do not say: the immediates' ranges and the counts that go with them.

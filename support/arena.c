@@ -36,6 +36,15 @@ char *arena_format(Arena *arena, const char *format, ...) {
   return text;
 }
 
+void arena_adopt(Arena *arena, Arena *other) {
+  struct ArenaBlock **oldest = &other->newest;
+  while (*oldest)
+    oldest = &(*oldest)->older;
+  *oldest = arena->newest;
+  arena->newest = other->newest;
+  other->newest = NULL;
+}
+
 void arena_free(Arena *arena) {
   while (arena->newest) {
     struct ArenaBlock *older = arena->newest->older;

@@ -14,6 +14,8 @@ void *arena_alloc(Arena *arena, size_t bytes);
 char *arena_format(Arena *arena, const char *format, ...) __attribute__((format(printf, 2, 3)));
 char *arena_vformat(Arena *arena, const char *format, va_list arguments)
     __attribute__((format(printf, 2, 0)));
+// Takes over all of `other`'s memory.
+void arena_adopt(Arena *arena, Arena *other);
 void arena_free(Arena *arena);
 
 #define ARENA_NEW(arena, type, count) ((type *)arena_alloc(arena, sizeof(type) * (size_t)(count)))

@@ -1,0 +1,146 @@
+#include "codegen/backend.h"
+
+#include "codegen/llvm_module.h"
+#include "codegen/lower.h"
+#include "codegen/nvptx.h"
+#include "dialect/context.h"
+#include "dialect/hw.h"
+
+#include <llvm-c/Core.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+
+typedef struct {
+  Arena arena; // its own, since arenas have no lock
+  MlirModule module;
+  MlirLocation location;
+  int index, operation_count;
+  const char *failure;
+} Job;
+
+typedef struct {
+  BackendOptions options;
+  Kernels *kernels;
+  Job *jobs;
+  pthread_mutex_t lock; // over the fields below, and the MLIR context
+  int next;
+  bool refused;
+} Work;
+
+static const char *generate(Work *work, Job *job, LLVMModuleRef module) {
+  const BackendOptions *options = &work->options;
+  CompiledFunction *function = &work->kernels->functions[job->index];
+  const char *failure = nvptx_optimise(&job->arena, module, options->target);
+  if (failure)
+    return failure;
+  if (options->last == BACKEND_LLVM) {
+    char *text = LLVMPrintModuleToString(module);
+    work->kernels->llvm[job->index] = arena_format(&job->arena, "%s", text);
+    LLVMDisposeMessage(text);
+    return NULL;
+  }
+  failure = nvptx_emit(&job->arena, module, options->target, &function->ptx);
+  if (failure || options->last == BACKEND_PTX)
+    return failure;
+  Cubin cubin = {0};
+  failure = ptxas_assemble(&job->arena, function->ptx, options->target, options->ptxas, &cubin);
+  function->cubin = cubin.bytes;
+  function->cubin_bytes = cubin.size;
+  function->registers = cubin.registers;
+  return failure;
+}
+
+// Takes the next job as far as it needs MLIR. NULL when there is nothing more to do.
+static LLVMModuleRef start_job(Work *work, LLVMContextRef context, Job **job) {
+  LLVMModuleRef module = NULL;
+  pthread_mutex_lock(&work->lock);
+  if (!work->refused && work->next < work->kernels->count) {
+    *job = &work->jobs[work->next++];
+    if (pass_lower(&(*job)->arena, (*job)->module, work->options.target))
+      module = llvm_module_create((*job)->module, context);
+    work->refused = !module;
+  }
+  pthread_mutex_unlock(&work->lock);
+  return module;
+}
+
+// A context for each job keeps the result independent of which thread took which.
+static void *work_on_jobs(void *work) {
+  for (bool more = true; more;) {
+    LLVMContextRef context = LLVMContextCreate();
+    Job *job = NULL;
+    LLVMModuleRef module = start_job(work, context, &job);
+    more = module != NULL;
+    if (more) {
+      job->failure = generate(work, job, module);
+      LLVMDisposeModule(module);
+    }
+    LLVMContextDispose(context);
+  }
+  return NULL;
+}
+
+static void run_jobs(Arena *arena, Work *work) {
+  cpu_set_t cpus;
+  int helpers =
+      sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? int_min(CPU_COUNT(&cpus), work->kernels->count) - 1 : 0;
+  pthread_t *threads = ARENA_NEW(arena, pthread_t, int_max(helpers, 0));
+  int started = 0;
+  while (started < helpers && pthread_create(&threads[started], NULL, work_on_jobs, work) == 0)
+    started++;
+  work_on_jobs(work);
+  for (int i = 0; i < started; i++)
+    pthread_join(threads[i], NULL);
+}
+
+static MlirWalkResult count_operation(MlirOperation operation, void *count) {
+  (void)operation;
+  ++*(int *)count;
+  return MlirWalkResultAdvance;
+}
+
+static int biggest_first(const void *left, const void *right) {
+  const Job *x = left, *y = right;
+  return x->operation_count != y->operation_count ? y->operation_count - x->operation_count
+                                                  : x->index - y->index;
+}
+
+static Job *take_kernels(Arena *arena, MlirModule module, Kernels *kernels) {
+  int most = 0;
+  FOR_EACH_OPERATION (operation, mlirModuleGetBody(module))
+    most++;
+  *kernels = (Kernels){0, ARENA_NEW(arena, CompiledFunction, most), ARENA_NEW(arena, const char *, most)};
+  Job *jobs = ARENA_NEW(arena, Job, most);
+  MlirOperation next = mlirBlockGetFirstOperation(mlirModuleGetBody(module));
+  while (!mlirOperationIsNull(next)) {
+    MlirOperation kernel = next;
+    next = mlirOperationGetNextInBlock(kernel);
+    if (!hw_is_kernel(kernel))
+      continue;
+    int index = kernels->count++;
+    kernels->functions[index] =
+        (CompiledFunction){.name = arena_format(arena, "%s", get_string(kernel, "sym_name")),
+                           .threads = (int)get_integer(kernel, "hw.threads", 0)};
+    jobs[index] = (Job){
+        .module = module_of_function(kernel), .location = mlirOperationGetLocation(kernel), .index = index};
+    mlirOperationWalk(kernel, count_operation, &jobs[index].operation_count, MlirWalkPreOrder);
+  }
+  qsort(jobs, (size_t)kernels->count, sizeof *jobs, biggest_first);
+  return jobs;
+}
+
+bool backend_compile(Arena *arena, MlirModule module, BackendOptions options, Kernels *kernels) {
+  Work work = {options, kernels, take_kernels(arena, module, kernels), PTHREAD_MUTEX_INITIALIZER};
+  if (options.last != BACKEND_NOTHING)
+    run_jobs(arena, &work);
+  bool compiled = !work.refused;
+  for (Job *job = work.jobs; job < work.jobs + kernels->count; job++) {
+    if (job->failure)
+      compiled = report_error(job->location, "kernel %s for %s: %s", kernels->functions[job->index].name,
+                              options.target->name, job->failure);
+    mlirModuleDestroy(job->module);
+    arena_adopt(arena, &job->arena);
+  }
+  return compiled;
+}

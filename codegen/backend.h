@@ -1,0 +1,22 @@
+// Takes a module's kernels to machine code: each as a module of its own, on as many threads as help.
+#pragma once
+
+#include "codegen/bundle_writer.h"
+#include "codegen/ptxas.h"
+
+typedef enum { BACKEND_NOTHING, BACKEND_LLVM, BACKEND_PTX, BACKEND_CUBIN } BackendStage;
+
+typedef struct {
+  const Target *target;
+  BackendStage last;
+  PtxasOptions ptxas;
+} BackendOptions;
+
+typedef struct {
+  int count;
+  CompiledFunction *functions; // in the module's order
+  const char **llvm;           // each one's optimised IR, if that is the last stage
+} Kernels;
+
+// Takes the kernels out of the module. False after a diagnostic.
+bool backend_compile(Arena *arena, MlirModule module, BackendOptions options, Kernels *kernels);

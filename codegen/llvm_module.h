@@ -1,0 +1,12 @@
+// From MLIR to LLVM IR, for the GPU and for the emulator alike.
+#pragma once
+
+#include <llvm-c/Types.h>
+#include <mlir-c/IR.h>
+
+// Moves a function out of its module into a new one, which the caller destroys.
+MlirModule module_of_function(MlirOperation function);
+
+// Converts the module's func, scf and arith operations to the llvm dialect in place, and translates it.
+// NULL after a diagnostic. The result has no target yet, and is the caller's.
+LLVMModuleRef llvm_module_create(MlirModule module, LLVMContextRef context);

@@ -1,0 +1,117 @@
+#include "compiler/pipeline.h"
+
+#include "dialect/attn.h"
+#include "dialect/context.h"
+#include "frontend/diagnostic.h"
+#include "lowering/passes.h"
+#include "support/text.h"
+
+#include <mlir-c/Diagnostics.h>
+#include <string.h>
+
+#pragma weak pass_plan
+#pragma weak pass_emit
+
+static const Pass PASSES[] = {
+    {"verify", pass_verify, ATTNC_EMIT_ATTN},
+    {"bound-mask", pass_bound_mask, ATTNC_EMIT_PLAN},
+    {"plan", pass_plan, ATTNC_EMIT_PLAN},
+    {"emit", pass_emit, ATTNC_EMIT_HW},
+};
+
+const Pass *pipeline_pass(int index) { return index < COUNT_OF(PASSES) ? &PASSES[index] : NULL; }
+
+// Diagnostics
+
+// MLIR's parser calls the text that it was given "-".
+static const attnc_source *find_source(const Pipeline *p, MlirStringRef file) {
+  for (size_t i = 0; file.length && i < p->source_count; i++)
+    if (string_is(file, p->sources[i].name) || string_is(file, "-"))
+      return &p->sources[i];
+  return NULL;
+}
+
+// Leaves all but errors in the sources to the context's own handler.
+static MlirLogicalResult show_in_source(MlirDiagnostic diagnostic, void *pipeline) {
+  const Pipeline *p = pipeline;
+  FilePlace place = location_place(mlirDiagnosticGetLocation(diagnostic));
+  const attnc_source *source = find_source(p, place.file);
+  if (!source || mlirDiagnosticGetSeverity(diagnostic) != MlirDiagnosticError)
+    return mlirLogicalResultFailure();
+  Arena arena = {0};
+  Text message;
+  mlirDiagnosticPrint(diagnostic, write_to_file, text_open(&message));
+  diagnostic_print(p->diagnostics, (SourcePlace){source->name, place.line, place.column}, "error",
+                   text_close(&message, &arena), source->text, source->length);
+  arena_free(&arena);
+  return mlirLogicalResultSuccess();
+}
+
+void pipeline_open(Pipeline *pipeline, Arena *arena, const attnc_source *sources, size_t source_count,
+                   FILE *diagnostics) {
+  *pipeline = (Pipeline){arena, sources, source_count, diagnostics, context_create(diagnostics)};
+  mlirContextAttachDiagnosticHandler(pipeline->context, show_in_source, pipeline, NULL);
+}
+
+void pipeline_close(Pipeline *pipeline) { mlirContextDestroy(pipeline->context); }
+
+// Choices
+
+#define ALLOW_SPILLS "allow_spills=1"
+
+bool choices_allow_spills(const char *choices) { return choices && strstr(choices, ALLOW_SPILLS); }
+
+static const char *planner_choices(Arena *arena, const char *choices) {
+  Text text;
+  FILE *kept = text_open(&text);
+  char *rest = arena_format(arena, "%s", choices ? choices : "");
+  for (const char *choice; (choice = strsep(&rest, ","));)
+    if (strcmp(choice + strspn(choice, " "), ALLOW_SPILLS) != 0)
+      (void)fprintf(kept, ftell(kept) ? ",%s" : "%s", choice);
+  return text_close(&text, arena);
+}
+
+// Stages
+
+bool pipeline_parse(Pipeline *p) {
+  bool parsed = true;
+  for (const attnc_source *source = p->sources; source < p->sources + p->source_count; source++)
+    parsed &= parse_descriptions(p->arena, source->name, source->text, source->length, p->diagnostics,
+                                 &p->descriptions);
+  return parsed;
+}
+
+static void keep_plans(Pipeline *p, MlirModule module) {
+  int count = 0;
+  const MlirOperation *operations = attn_module_operations(p->arena, module, &count);
+  p->plans = ARENA_NEW(p->arena, const char *, count);
+  for (int i = 0; i < count; i++) {
+    Text text;
+    mlirAttributePrint(get_attribute(operations[i], "plan"), write_to_file, text_open(&text));
+    p->plans[i] = text_close(&text, p->arena);
+  }
+}
+
+static bool run_passes(Pipeline *p, MlirModule module, attnc_emit last) {
+  bool stops_early = last == ATTNC_EMIT_ATTN || last == ATTNC_EMIT_PLAN;
+  for (const Pass *pass = PASSES; pass < PASSES + COUNT_OF(PASSES); pass++) {
+    if (stops_early && pass->stage > last)
+      break;
+    if (!pass->run)
+      return report_error(mlirLocationUnknownGet(p->context), "the pass %s is not linked", pass->name);
+    if (!pass->run(p->arena, module))
+      return false;
+    if (pass->run == pass_plan)
+      keep_plans(p, module);
+  }
+  return mlirOperationVerify(mlirModuleGetOperation(module));
+}
+
+MlirModule pipeline_run(Pipeline *p, const Target *target, const char *choices, attnc_emit last) {
+  MlirModule module =
+      attn_module_create(p->arena, p->context, &p->descriptions, target, planner_choices(p->arena, choices));
+  if (mlirModuleIsNull(module) || run_passes(p, module, last))
+    return module;
+  mlirModuleDestroy(module);
+  return (MlirModule){NULL};
+}
