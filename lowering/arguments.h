@@ -36,7 +36,8 @@ typedef struct {
   // The most keys that a sequence can have: the page table's width in keys, or block_rows.
   Value capacity;
   // Without kv_starts, sequence s starts at row s * default_start_step: the sequences share a flat
-  // contiguous cache equally. Without kv_lens, each has default_kv_len keys.
+  // contiguous cache equally. Without kv_lens, each has default_kv_len keys, less its kv_starts where
+  // block_per_sequence.
   Value default_start_step, default_kv_len;
 
   TensorArgument q_offsets, kv_lens, kv_starts, page_table, q_base, kv_base, sinks, rope_freqs, rng;

@@ -136,7 +136,7 @@ static void each_tensor_alone(void **state) {
   (void)state;
   static const Case cases[] = {
       {"-out", "tensor `out` is missing"},
-      {"sinks:f32[8]", "this kernel takes no tensor `sinks`; it takes q, k, v, out, lse, q_offsets, kv_lens"},
+      {"sinks:f32[8]", "this kernel takes no tensor `sinks`; it takes q, k, v, page_table, out, lse, q_offsets"},
       {"+q:f16[6,8,64]", "tensor `q` is given twice"},
       {"q:bf16[6,8,64]", "`q` has type bf16, but needs f16"},
       {"q:junk[6,8,64]", "`q` has type unknown, but needs f16"},
@@ -242,7 +242,7 @@ static void contiguous_cache(void **state) {
       {"",
        "batch=1 blocks=1 block_rows=30 capacity=30 default_kv_len=30 block_per_sequence=0 k.block_stride=0"},
       {"kv_lens:i32[3]", "batch=3 default_start_step=10 default_kv_len=10 max_kv_len=10"},
-      {"kv_starts:i32[2]", "batch=2 default_start_step=0 default_kv_len=30"},
+      {"kv_starts:i32[2]", "batch=2 default_start_step=0 default_kv_len=15 max_kv_len=30"},
       {"q_offsets:i32[5]",
        "`k` has 30 tokens, which 4 sequences cannot share equally, so it needs `kv_starts`"},
       {"q_offsets:i32[5] kv_starts:i32[3]", "`kv_starts` has 3 sequences, but needs 4 (the batch)"},
