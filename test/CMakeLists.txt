@@ -26,6 +26,7 @@ foreach(source IN LISTS programs)
   target_link_libraries(${name} PRIVATE test_helpers)
 endforeach()
 
+include(emulator/standalone.cmake)
 include(runtime/cuda.cmake)
 
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
