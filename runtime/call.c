@@ -1,4 +1,5 @@
 // Checks a call against its kernel's launch table and launches the table's steps.
+#include "runtime/faults.h"
 #include "runtime/kernel.h"
 
 #include <inttypes.h>
@@ -206,31 +207,6 @@ attnc_status attnc_buffer_sizes(const attnc_kernel *kernel, const attnc_call *ca
     *work_list_bytes = (size_t)slots[kernel->table->buffers[TABLE_WORK_LIST].bytes];
   if (!status && workspace_bytes)
     *workspace_bytes = (size_t)slots[kernel->table->buffers[TABLE_WORKSPACE].bytes];
-  return status;
-}
-
-static attnc_status describe_faults(uint32_t faults, attnc_error *error) {
-  static const struct {
-    uint32_t bit;
-    const char *cause;
-  } causes[] = {
-      {ATTNC_FAULT_PAGE, "a page id in `page_table` is outside the cache"},
-      {ATTNC_FAULT_LENGTH, "a length in `kv_lens` is negative or past the capacity"},
-      {ATTNC_FAULT_OFFSET,
-       "an offset in `q_offsets`, `kv_starts`, `q_base` or `kv_base` is out of order or range"},
-      {ATTNC_FAULT_INDEX, "an entry of `indices` is past its sequence"},
-      {ATTNC_FAULT_STALE_WORK_LIST, "the work list was not prepared for this call"},
-      {ATTNC_FAULT_HOST_BOUND, "a sequence exceeds `max_q_len` or `max_kv_len`"},
-      {ATTNC_FAULT_SLOT, "an entry of `slots` is outside the cache"},
-  };
-  attnc_status status =
-      set_error(error, ATTNC_DEVICE_FAULT, "the device met a bad value (fault word %#x)", faults);
-  const char *separator = ":";
-  for (size_t i = 0; i < sizeof causes / sizeof causes[0]; i++)
-    if (faults & causes[i].bit) {
-      extend_error(error, "%s %s", separator, causes[i].cause);
-      separator = ";";
-    }
   return status;
 }
 
