@@ -20,6 +20,7 @@ typedef struct {
   const Operands *operands;
   Reference *result; // until a row is finished, `lse` holds its highest score and `out` is not normalised
   double *sums;
+  const bool *sampled;
   bool mask_reads_head;
   Sequence sequence;
   int64_t first_query;    // of the group
@@ -179,8 +180,10 @@ static void attend(Arena *arena, Run *run) {
     }
     for (int head = 0; head < fields->kv_heads; head++)
       run->keys[head].key = run->values[head].key = -1;
-    for (int64_t first = 0; first < sequence.q_len; first += QUERY_GROUP)
-      attend_group(run, first, first + QUERY_GROUP < sequence.q_len ? first + QUERY_GROUP : sequence.q_len);
+    int64_t group = run->sampled ? 1 : QUERY_GROUP;
+    for (int64_t first = 0; first < sequence.q_len; first += group)
+      if (!run->sampled || run->sampled[sequence.first_token + first])
+        attend_group(run, first, first + group < sequence.q_len ? first + group : sequence.q_len);
   }
 }
 
@@ -199,6 +202,11 @@ static void merge_row(Run *run, int64_t row) {
 
 attnc_status reference_run(Arena *arena, const Description *description, const attnc_call *call,
                            Reference *reference, attnc_error *error) {
+  return reference_run_sample(arena, description, call, NULL, reference, error);
+}
+
+attnc_status reference_run_sample(Arena *arena, const Description *description, const attnc_call *call,
+                                  const bool *sampled, Reference *reference, attnc_error *error) {
   const Fields *fields = &description->fields;
   Operands operands;
   attnc_status status = operands_bind(arena, fields, call, &operands, error);
@@ -218,6 +226,7 @@ attnc_status reference_run(Arena *arena, const Description *description, const a
   Run run = {.description = description,
              .operands = &operands,
              .result = reference,
+             .sampled = sampled,
              .sums = ARENA_NEW(&scratch, double, rows)};
   if (operands.q.name)
     attend(&scratch, &run);

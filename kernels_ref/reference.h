@@ -15,6 +15,9 @@ typedef struct {
 // written. With `append` it stores the new rows in the call's cache first. Refuses malformed arguments.
 attnc_status reference_run(Arena *arena, const Description *description, const attnc_call *call,
                            Reference *reference, attnc_error *error);
+// As reference_run, but only the rows of the tokens marked in `sampled` need mean anything. NULL marks all.
+attnc_status reference_run_sample(Arena *arena, const Description *description, const attnc_call *call,
+                                  const bool *sampled, Reference *reference, attnc_error *error);
 
 attnc_dtype reference_dtype(Dtype dtype);
 
