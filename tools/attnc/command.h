@@ -9,7 +9,10 @@ enum { EXIT_USAGE = 2 };
 
 // argv[0] is the subcommand's name. Each returns the exit status.
 int compile_command(Arena *arena, int argc, char **argv);
+int run_command(Arena *arena, int argc, char **argv);
 int check_command(Arena *arena, int argc, char **argv);
+int inspect_command(Arena *arena, int argc, char **argv);
+int bench_command(Arena *arena, int argc, char **argv);
 
 typedef struct {
   const char **items;

@@ -1,6 +1,7 @@
 // The safetensors format: a 64-bit length, a JSON header of that length, then dense little-endian tensors.
 #pragma once
 
+#include "runtime/dtype.h"
 #include "tools/attnc/files.h"
 
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
 bool safetensors_parse(Arena *arena, const char *name, Bytes file, Tensors *tensors, attnc_error *error);
 bool safetensors_write(const char *path, Tensors tensors, attnc_error *error);
 
-static inline int64_t element_bytes(attnc_dtype dtype) { return (dtype & 0xff) / 8; }
+static inline int64_t element_bytes(attnc_dtype dtype) { return element_type_bytes(dtype); }
 size_t dense_bytes(const attnc_tensor *tensor);
 // NULL if there is none of that name.
 attnc_tensor *tensors_find(Tensors tensors, const char *name);

@@ -42,10 +42,14 @@ int case_sequence_of(const Case *c, int token) {
   return low < c->batch ? low : -1;
 }
 
-Memory case_copy_memory(const Case *c) {
+bool is_cache(const char *name) {
+  return (*name == 'k' || *name == 'v') && (!name[1] || !strcmp(name + 1, "_scale"));
+}
+
+Memory case_copy_memory(const Case *c, const Memory *memory) {
   Memory copy = {0};
   for (int i = 0; i < c->block_count; i++)
-    copy.blocks[i] = memcpy(arena_alloc(c->arena, c->block_bytes[i]), c->memory.blocks[i], c->block_bytes[i]);
+    copy.blocks[i] = memcpy(arena_alloc(c->arena, c->block_bytes[i]), memory->blocks[i], c->block_bytes[i]);
   return copy;
 }
 

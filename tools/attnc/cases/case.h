@@ -52,6 +52,7 @@ typedef struct {
   int q_base, kv_base; // the positions of its first query and first key
   int start;           // its first row of a contiguous cache, counted over the whole cache
   bool suspect;        // a planted fault may make its rows NaN
+  bool lost;           // it must, and the reference is not shown why
 } Sequence;
 
 typedef enum { CALL_RUN, CALL_PREPARE_AND_LAUNCH_TWICE, CALL_WITH_STALE_WORK_LIST } CallPattern;
@@ -88,6 +89,7 @@ typedef struct {
 
   uint32_t fault;          // the ATTNC_FAULT bit of the planted fault, or 0
   const char *fault_story; // what was planted
+  Memory for_reference;    // `memory`, but for a fault that loses whole sequences
   Memory stale;            // what `prepare` sees in CALL_WITH_STALE_WORK_LIST
 } Case;
 
@@ -102,7 +104,10 @@ int case_cache_row(const Case *c, int sequence, int key);
 // The sequence that a token belongs to, or -1 past the last.
 int case_sequence_of(const Case *c, int token);
 
-Memory case_copy_memory(const Case *c);
+// Whether the name is that of K, V or their scales.
+bool is_cache(const char *name);
+
+Memory case_copy_memory(const Case *c, const Memory *memory);
 // Without buffers or stream.
 attnc_call case_call(const Case *c, const Memory *memory);
 

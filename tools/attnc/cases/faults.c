@@ -41,8 +41,14 @@ static bool bad_start(Case *c, int s) {
 
 // It ends one sequence and starts the next, or the rows past the last.
 static bool bad_offset(Case *c, int s) {
-  c->sequences[s + 1].suspect = true;
-  return overwrite(c, &c->memory, "q_offsets", s + 1, 0, outside(c, c->tokens + 1));
+  c->for_reference = case_copy_memory(c, &c->memory);
+  c->sequences[s].lost = c->sequences[s + 1].lost = true;
+  // Either of the two may claim any row now.
+  for (int other = 0; other <= c->batch; other++)
+    c->sequences[other].suspect = true;
+  // Were the last one negative, its sequence's rows would be past the last sequence, and rightly 0.
+  int value = s + 1 == c->batch ? past(c, c->tokens + 1) : outside(c, c->tokens + 1);
+  return overwrite(c, &c->memory, "q_offsets", s + 1, 0, value);
 }
 
 static bool bad_index(Case *c, int s) {
@@ -59,7 +65,8 @@ static bool bad_slot(Case *c, int s) {
 }
 
 static bool stale_work_list(Case *c, int s) {
-  c->stale = case_copy_memory(c);
+  c->stale = case_copy_memory(c, &c->memory);
+  c->sequences[s].lost = true;
   c->pattern = CALL_WITH_STALE_WORK_LIST;
   overwrite(c, &c->stale, "kv_lens", s, 0, random_int(&c->random, 0, c->sequences[s].kv_len - 1));
   c->fault_story = arena_format(c->arena, "the work list was prepared with %s", c->fault_story);

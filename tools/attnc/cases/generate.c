@@ -1,4 +1,5 @@
 // Puts a case together.
+#include "kernels_ref/reference.h"
 #include "tools/attnc/cases/parts.h"
 
 #include <string.h>
@@ -36,7 +37,7 @@ static void add_rng(Case *c) {
 static void add_outputs(Case *c) {
   const Fields *fields = c->fields;
   int first_block = c->block_count;
-  case_add(c, spec_by_token(c, "out", case_dtype(fields->out_dtype), fields->heads, fields->value_dim));
+  case_add(c, spec_by_token(c, "out", reference_dtype(fields->out_dtype), fields->heads, fields->value_dim));
   if (case_varies(c, 0.8))
     case_add(c, spec_by_token(c, "lse", ATTNC_F32, fields->heads, -1));
   // Rows that must become NaN have to start as something else.
@@ -88,6 +89,7 @@ Case *case_generate(Arena *arena, const Description *description, CaseOptions op
     add_outputs(c);
   if (case_varies(c, 0.25))
     c->pattern = CALL_PREPARE_AND_LAUNCH_TWICE;
+  c->for_reference = c->memory;
   if (options.faulty)
     plant_fault(c);
   return c;

@@ -28,7 +28,7 @@ static int reach_of(const Case *c, const Expr *index) {
 
 static TensorSpec draw_shape(Case *c, const Input *input, const Expr *read) {
   TensorSpec spec = {
-      .tensor = {input->name, case_dtype(input->dtype), .rank = input->rank, .row_axes = input->rank}};
+      .tensor = {input->name, reference_dtype(input->dtype), .rank = input->rank, .row_axes = input->rank}};
   int64_t room = c->options.plain ? INT32_MAX : 1 << 23;
   for (int axis = input->rank - 1; axis >= 0; axis--) {
     int64_t extent = input->dims[axis];

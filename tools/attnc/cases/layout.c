@@ -4,13 +4,6 @@
 
 #include <string.h>
 
-attnc_dtype case_dtype(Dtype dtype) {
-  static const attnc_dtype dtypes[DTYPE_COUNT] = {[DTYPE_BOOL] = ATTNC_BOOL, [DTYPE_I32] = ATTNC_I32,
-                                                  [DTYPE_I64] = ATTNC_I64,   [DTYPE_F16] = ATTNC_F16,
-                                                  [DTYPE_BF16] = ATTNC_BF16, [DTYPE_F32] = ATTNC_F32};
-  return dtypes[dtype];
-}
-
 static TensorSpec spec_by_row(CaseTensor tensor, int heads, int features) {
   tensor.rank = tensor.row_axes;
   if (heads >= 0)

@@ -117,7 +117,7 @@ static void add_token_rows(Case *c, const Rows *parts, int count) {
   TensorSpec specs[3];
   for (int i = 0; i < count; i++) {
     int heads = strcmp(parts[i].name, "q") != 0 ? c->fields->kv_heads : c->fields->heads;
-    specs[i] = spec_by_token(c, parts[i].name, case_dtype(c->fields->dtype), heads, parts[i].dim);
+    specs[i] = spec_by_token(c, parts[i].name, reference_dtype(c->fields->dtype), heads, parts[i].dim);
     if (case_varies(c, 0.05))
       specs[i].broadcasts = 1U << random_int(&c->random, 0, specs[i].tensor.row_axes);
   }
@@ -174,9 +174,10 @@ static TensorSpec with_part_axis(TensorSpec spec, int parts) {
 void add_merge_parts(Case *c) {
   const Fields *fields = c->fields;
   int parts = c->options.splits ? c->options.splits : RANDOM_PICK(&c->random, int, 0, 1, 2, 2, 3, 5, 16, 37);
-  const CaseTensor *out = case_add(c, with_part_axis(spec_by_token(c, "part_out", case_dtype(fields->dtype),
-                                                                   fields->heads, fields->value_dim),
-                                                     parts));
+  const CaseTensor *out =
+      case_add(c, with_part_axis(spec_by_token(c, "part_out", reference_dtype(fields->dtype), fields->heads,
+                                               fields->value_dim),
+                                 parts));
   const CaseTensor *lse =
       case_add(c, with_part_axis(spec_by_token(c, "part_lse", ATTNC_F32, fields->heads, -1), parts));
   fill_rows(c, (Rows){"part_out", NULL, format_of(fields->dtype), fields->value_dim, draw_value_magnitude(c)},

@@ -49,5 +49,3 @@ void case_add_integers(Case *c, const char *name, const int *values, size_t step
 static inline int32_t *case_integer(const Memory *memory, const CaseTensor *tensor, int64_t row, int column) {
   return case_element(memory, tensor, row, column);
 }
-
-attnc_dtype case_dtype(Dtype dtype);

@@ -2,46 +2,61 @@
 
 #include "tools/attnc/cases/parts.h"
 
-bool reference_on_stored_cache(const Case *c, const Memory *stored, Reference *reference,
-                               attnc_error *error) {
-  // Inputs come from the case, so that a device that spoils one cannot mislead the reference.
-  Memory memory = c->memory;
-  if (!c->fields->append) {
-    attnc_call call = case_call(c, &memory);
-    return !reference_run(c->arena, c->description, &call, reference, error);
-  }
-  const char *const cache[] = {"k", "v", "k_scale", "v_scale"};
-  for (int i = 0; i < COUNT_OF(cache); i++) {
-    const CaseTensor *tensor = case_tensor(c, cache[i]);
-    if (tensor)
-      memory.blocks[tensor->block] = stored->blocks[tensor->block];
-  }
-  // Negative slots keep the reference from storing its own rows; one that is too large stays, as the fault it
-  // is.
-  Case frozen = *c;
-  frozen.options.plain = true;
-  frozen.memory = memory;
-  const CaseTensor *old = case_tensor(c, "slots");
-  if (old)
-    frozen.tensors[old - c->tensors] = frozen.tensors[--frozen.tensor_count];
-  const CaseTensor *slots = case_add(&frozen, spec_by_token(c, "slots", ATTNC_I32, -1, -1));
-  for (int token = 0; old && token < c->tokens; token++)
-    if (c->places[token] < 0)
-      *case_integer(&frozen.memory, slots, token, 0) = *case_integer(&c->memory, old, token, 0);
-  attnc_call call = case_call(&frozen, &frozen.memory);
-  return !reference_run(c->arena, c->description, &call, reference, error);
+static void remove_tensor(Case *c, const char *name) {
+  const CaseTensor *tensor = case_tensor(c, name);
+  if (tensor)
+    c->tensors[tensor - c->tensors] = c->tensors[--c->tensor_count];
 }
 
-// The reference cannot know of a stale work list.
-static void spoil_suspects(const Case *c, Reference *reference) {
-  int64_t heads = c->fields->heads, dim = c->fields->value_dim;
-  reference->faults |= ATTNC_FAULT_STALE_WORK_LIST;
+// Negative slots keep the reference from storing its own rows. One that is too large stays, as the fault it
+// is.
+static void store_nothing(Case *frozen, const Case *c) {
+  const CaseTensor *old = case_tensor(c, "slots");
+  remove_tensor(frozen, "slots");
+  frozen->options.plain = true;
+  const CaseTensor *slots = case_add(frozen, spec_by_token(c, "slots", ATTNC_I32, -1, -1));
+  for (int token = 0; token < c->tokens; token++)
+    *case_integer(&frozen->memory, slots, token, 0) =
+        old && c->places[token] < 0 ? *case_integer(&c->memory, old, token, 0) : -1;
+}
+
+bool reference_on_stored_cache(const Case *c, const Memory *stored, const bool *sampled, Reference *reference,
+                               attnc_error *error) {
+  // All else comes from the case, so that a device that spoils an input cannot mislead the reference.
+  Case frozen = *c;
+  frozen.memory = c->for_reference;
+  if (c->fields->append) {
+    for (const CaseTensor *tensor = c->tensors; tensor < c->tensors + c->tensor_count; tensor++)
+      if (is_cache(tensor->name))
+        frozen.memory.blocks[tensor->block] = stored->blocks[tensor->block];
+    store_nothing(&frozen, c);
+  }
+  attnc_call call = case_call(&frozen, &frozen.memory);
+  return !reference_run_sample(c->arena, c->description, &call, sampled, reference, error);
+}
+
+static bool reference_append(const Case *c, Memory *memory, uint32_t *faults, attnc_error *error) {
+  Case appending = *c;
+  remove_tensor(&appending, "q");
+  remove_tensor(&appending, "out");
+  remove_tensor(&appending, "lse");
+  *memory = case_copy_memory(c, &c->for_reference);
+  attnc_call call = case_call(&appending, memory);
+  Reference reference;
+  if (reference_run(c->arena, c->description, &call, &reference, error))
+    return false;
+  *faults |= reference.faults;
+  return true;
+}
+
+// For the faults that the reference is not shown.
+static void spoil_lost_rows(const Case *c, Reference *reference) {
+  int64_t heads = c->fields->heads;
   for (const Sequence *sequence = c->sequences; sequence < c->sequences + c->batch; sequence++)
-    for (int64_t row = sequence->first_token * heads;
-         sequence->suspect && row < sequence[1].first_token * heads; row++) {
+    for (int64_t row = sequence->first_token * heads; sequence->lost && row < sequence[1].first_token * heads;
+         row++) {
       reference->lse[row] = NAN;
-      for (int64_t i = 0; i < dim; i++)
-        reference->out[row * dim + i] = NAN;
+      reference->faults |= c->fault;
     }
 }
 
@@ -61,22 +76,19 @@ static bool reference_failed(const attnc_error *error, FILE *complaints) {
 bool case_verify(const Case *c, const Outcome *outcome, Errors *errors, FILE *complaints) {
   *errors = (Errors){0};
   attnc_error error;
-  Reference reference;
   uint32_t faults = 0;
   bool right = verify_untouched(c, &outcome->memory, complaints);
   if (c->fields->append) {
-    Memory expected = case_copy_memory(c);
-    attnc_call call = case_call(c, &expected);
-    if (reference_run(c->arena, c->description, &call, &reference, &error))
+    Memory expected;
+    if (!reference_append(c, &expected, &faults, &error))
       return reference_failed(&error, complaints);
-    faults = reference.faults;
     right &= verify_appended(c, &outcome->memory, &expected, complaints);
   }
   if (c->attends) {
-    if (!reference_on_stored_cache(c, &outcome->memory, &reference, &error))
+    Reference reference;
+    if (!reference_on_stored_cache(c, &outcome->memory, NULL, &reference, &error))
       return reference_failed(&error, complaints);
-    if (c->pattern == CALL_WITH_STALE_WORK_LIST)
-      spoil_suspects(c, &reference);
+    spoil_lost_rows(c, &reference);
     faults |= reference.faults;
     right &= verify_rows(c, &outcome->memory, &reference, NULL, errors, complaints);
   }

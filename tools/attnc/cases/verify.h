@@ -23,4 +23,5 @@ bool verify_appended(const Case *c, const Memory *got, const Memory *expected, F
 bool verify_untouched(const Case *c, const Memory *got, FILE *complaints);
 
 // The reference's attention over the cache as a device left it.
-bool reference_on_stored_cache(const Case *c, const Memory *stored, Reference *reference, attnc_error *error);
+bool reference_on_stored_cache(const Case *c, const Memory *stored, const bool *sampled, Reference *reference,
+                               attnc_error *error);

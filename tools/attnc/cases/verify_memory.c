@@ -112,7 +112,7 @@ static void allow_row(const CaseTensor *tensor, const Memory *got, const Memory 
 }
 
 bool verify_untouched(const Case *c, const Memory *got, FILE *complaints) {
-  Memory allowed = case_copy_memory(c);
+  Memory allowed = case_copy_memory(c, &c->memory);
   Cache caches[2];
   int cache_count = caches_of(c, caches);
   const CaseTensor *out = case_tensor(c, "out"), *lse = case_tensor(c, "lse");
