@@ -68,6 +68,10 @@ foreach(folder IN LISTS folders)
   add_archive(${folder} ${sources})
   target_include_directories(${folder} SYSTEM PUBLIC ${LLVM_INCLUDE_DIR})
 endforeach()
+if(ATTNC_SANITIZE OR ATTNC_FUZZ)
+  # A fibre ends without returning, which would leave its stack poisoned for the next one.
+  target_compile_options(emulator PRIVATE "SHELL:-mllvm -asan-stack=0")
+endif()
 target_compile_definitions(codegen PRIVATE ATTNC_PTXAS="${ATTNC_PTXAS}")
 
 file(GLOB dialects CONFIGURE_DEPENDS dialect/*.irdl.mlir)

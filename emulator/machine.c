@@ -73,7 +73,8 @@ int thread_new_agent(Thread *t) {
   return t->machine->agent_count++;
 }
 
-static void run_thread(void *thread) {
+// The sanitizer's check would read the bytes before the JIT's code.
+__attribute__((no_sanitize("function"))) static void run_thread(void *thread) {
   Thread *t = thread;
   t->machine->program->entry(&t->frame, operation_step, t->machine->launch->parameters);
   thread_exit(t);
