@@ -8,6 +8,7 @@
 // LLVM numbers the results first. The row's operands follow them, and the guard comes last.
 typedef struct {
   MlirOperation operation;
+  const Target *target;
   FILE *out;
   MlirValue *inputs;
   int result_count, fixed_count, operand_count;
@@ -76,6 +77,8 @@ static void write_text(const Expansion *e, const char *ptx) {
       c = write_immediate(e, c);
     else if (*c == '<')
       c = write_choice(e, c);
+    else if (*c == '^')
+      (void)fputs(e->target->ptx_version >= 86 ? "cta" : "cluster", e->out);
     else
       (void)fputc(*c, e->out);
 }
@@ -105,10 +108,11 @@ static void write_constraints(const Expansion *e, unsigned flags) {
     (void)fputs(",~{memory}", e->out);
 }
 
-Assembly assembly_of(Arena *arena, MlirOperation operation, HwOp op) {
+Assembly assembly_of(Arena *arena, MlirOperation operation, HwOp op, const Target *target) {
   const HwInfo *info = hw_info(op);
   int guards = info->flags & HW_GUARDED ? 1 : 0;
   Expansion e = {.operation = operation,
+                 .target = target,
                  .result_count = (int)mlirOperationGetNumResults(operation),
                  .fixed_count = hw_fixed_operands(op) - guards,
                  .operand_count = (int)mlirOperationGetNumOperands(operation) - guards};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialect/hw.h"
+#include "dialect/target.h"
 
 typedef struct {
   const char *text, *constraints; // in LLVM's syntax
@@ -10,4 +11,4 @@ typedef struct {
 } Assembly;
 
 // Of an operation that hw_verify accepts.
-Assembly assembly_of(Arena *arena, MlirOperation operation, HwOp op);
+Assembly assembly_of(Arena *arena, MlirOperation operation, HwOp op, const Target *target);

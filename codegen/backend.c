@@ -58,7 +58,7 @@ static LLVMModuleRef start_job(Work *work, LLVMContextRef context, Job **job) {
   if (!work->refused && work->next < work->kernels->count) {
     *job = &work->jobs[work->next++];
     if (pass_lower(&(*job)->arena, (*job)->module, work->options.target))
-      module = llvm_module_create((*job)->module, context);
+      module = llvm_module_translate((*job)->module, context);
     work->refused = !module;
   }
   pthread_mutex_unlock(&work->lock);

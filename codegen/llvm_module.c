@@ -14,8 +14,7 @@ MlirModule module_of_function(MlirOperation function) {
   return module;
 }
 
-LLVMModuleRef llvm_module_create(MlirModule module, LLVMContextRef context) {
-  mlirRegisterAllLLVMTranslations(mlirModuleGetContext(module));
+bool convert_to_llvm_dialect(MlirModule module) {
   MlirPassManager manager = mlirPassManagerCreate(mlirModuleGetContext(module));
   mlirPassManagerEnableVerifier(manager, false); // the translation verifies what comes out
   const MlirPass passes[] = {
@@ -25,7 +24,14 @@ LLVMModuleRef llvm_module_create(MlirModule module, LLVMContextRef context) {
     mlirPassManagerAddOwnedPass(manager, passes[i]);
   MlirLogicalResult converted = mlirPassManagerRunOnOp(manager, mlirModuleGetOperation(module));
   mlirPassManagerDestroy(manager);
-  if (mlirLogicalResultIsFailure(converted))
-    return NULL;
+  return mlirLogicalResultIsSuccess(converted);
+}
+
+LLVMModuleRef llvm_module_translate(MlirModule module, LLVMContextRef context) {
+  mlirRegisterAllLLVMTranslations(mlirModuleGetContext(module));
   return mlirTranslateModuleToLLVMIR(mlirModuleGetOperation(module), context);
+}
+
+LLVMModuleRef llvm_module_create(MlirModule module, LLVMContextRef context) {
+  return convert_to_llvm_dialect(module) ? llvm_module_translate(module, context) : NULL;
 }

@@ -1,6 +1,7 @@
 #include "codegen/lower.h"
 
 #include "codegen/assembly.h"
+#include "codegen/llvm_module.h"
 #include "dialect/context.h"
 
 #include <mlir-c/Dialect/Func.h>
@@ -49,7 +50,7 @@ static void lower_shared_base(Lowering *l, MlirOperation operation) {
 }
 
 static void lower_to_assembly(Lowering *l, MlirOperation operation, HwOp op) {
-  Assembly assembly = assembly_of(l->arena, operation, op);
+  Assembly assembly = assembly_of(l->arena, operation, op, l->target);
   MlirNamedAttribute attributes[] = {
       named_attribute("asm_string", string_attribute(l->context, assembly.text)),
       named_attribute("constraints", string_attribute(l->context, assembly.constraints)),
@@ -126,13 +127,11 @@ static bool mark_kernel(Lowering *l, MlirOperation kernel) {
   if (threads < 1 || threads > MAX_THREADS)
     return report_error(mlirOperationGetLocation(kernel), "a kernel's hw.threads must be from 1 to %d",
                         MAX_THREADS);
-  set_attribute(kernel, "nvvm.kernel", mlirUnitAttrGet(l->context));
   set_attribute(kernel, "nvvm.maxntid", mlirDenseI32ArrayGet(l->context, 1, &(int32_t){(int32_t)threads}));
   if (min_blocks > 0)
     set_attribute(kernel, "nvvm.minctasm", integer_attribute(l->context, 32, min_blocks));
-  const char *const marks[] = {"hw.kernel", "hw.threads", "hw.min_blocks"};
-  for (int i = 0; i < COUNT_OF(marks); i++)
-    mlirOperationRemoveAttributeByName(kernel, string_ref(marks[i]));
+  mlirOperationRemoveAttributeByName(kernel, string_ref("hw.threads"));
+  mlirOperationRemoveAttributeByName(kernel, string_ref("hw.min_blocks"));
 
   // The copy engine reads a tensor map where the launch put it, so taking its address must not copy it.
   MlirBlock body = operation_body(kernel);
@@ -170,5 +169,11 @@ bool pass_lower(Arena *arena, MlirModule module, const Target *target) {
   }
   if (l.uses_shared)
     declare_shared_memory(&l, module);
+  if (!convert_to_llvm_dialect(module))
+    return false;
+  // Only an llvm.func may carry NVVM's mark.
+  FOR_EACH_OPERATION (function, mlirModuleGetBody(module))
+    if (mlirOperationRemoveAttributeByName(function, string_ref("hw.kernel")))
+      set_attribute(function, "nvvm.kernel", mlirUnitAttrGet(l.context));
   return true;
 }

@@ -1,4 +1,4 @@
-// The last pass: hw operations become NVVM operations and inline assembly, and kernels become NVVM's.
+// The last pass: all becomes the llvm and nvvm dialects, and most hw operations inline assembly.
 #pragma once
 
 #include "dialect/target.h"

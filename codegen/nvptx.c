@@ -12,7 +12,8 @@
 // The schedules fix the loops and their order, and ptxas optimises again. LLVM only has to put variables
 // in registers and tidy the index arithmetic.
 #define PASSES                                                                                               \
-  "function(nvvm-intr-range,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),"     \
+  "function(nvvm-intr-range,simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-"    \
+  "mssa(licm),"                                                                                              \
   "adce)"
 
 static void register_nvptx(void) {
