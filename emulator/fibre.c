@@ -15,7 +15,7 @@ __attribute__((naked)) void fibre_switch(Fibre *from, const Fibre *to) {
           "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret");
 }
 
-__attribute__((naked)) static void enter(void) { __asm__(".cfi_undefined rip; mov %r13, %rdi; call *%r12"); }
+__attribute__((naked)) static void enter(void) { __asm__("mov %r13, %rdi; call *%r12"); }
 
 #elif defined(__aarch64__)
 
@@ -31,7 +31,7 @@ __attribute__((naked)) void fibre_switch(Fibre *from, const Fibre *to) {
           "ldp x21, x22, [sp, 16]; ldp x23, x24, [sp, 32]; ldp x19, x20, [sp], 160; ret");
 }
 
-__attribute__((naked)) static void enter(void) { __asm__(".cfi_undefined x30; mov x0, x19; blr x20"); }
+__attribute__((naked)) static void enter(void) { __asm__("mov x0, x19; blr x20"); }
 
 #else
 #error "the emulator runs on x86-64 and AArch64"
