@@ -70,7 +70,7 @@ static void read_operand(Thread *t, int slot, bool transposed, unsigned first, u
                    thread_stamp(t, agent_of_tensor_cores(t->warp), LANE_ALL, t->warp->product_groups + 1)};
   // A core matrix spans 8 lines and 8 steps of the depth. Its rows are lines, or steps when transposed.
   for (unsigned line = 0; line < count; line += 8)
-    for (size_t depth = 0; depth < 2; depth++) {
+    for (unsigned depth = 0; depth < 2; depth++) {
       unsigned index = (first + line) / 8, across = pitch / CHUNK_BYTES;
       uint32_t core = start;
       if (transposed && swizzles)
@@ -82,7 +82,7 @@ static void read_operand(Thread *t, int slot, bool transposed, unsigned first, u
         memcpy(halves, shared_access(t, swizzled(core + row * pitch, pitch), CHUNK_BYTES, &access),
                CHUNK_BYTES);
         if (!transposed)
-          memcpy(lines[line + row].halves + 8 * depth, halves, CHUNK_BYTES);
+          memcpy(lines[line + row].halves + (size_t)8 * depth, halves, CHUNK_BYTES);
         for (int i = 0; transposed && i < 8; i++)
           lines[line + i].halves[8 * depth + row] = halves[i];
       }

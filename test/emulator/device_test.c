@@ -79,8 +79,8 @@ static void run_in_order_of(uint64_t seed, Memory *out) {
   attnc_device_close(device);
   bool ran[BLOCKS * THREADS] = {0};
   for (int i = 1; i <= COUNT_OF(ran); i++) {
-    assert_true(out->words[i] < COUNT_OF(ran) && !ran[out->words[i]]);
-    ran[out->words[i]] = true;
+    assert_true(out->words[i] < COUNT_OF(ran) && !ran[out->words[i] % COUNT_OF(ran)]);
+    ran[out->words[i] % COUNT_OF(ran)] = true;
   }
 }
 
