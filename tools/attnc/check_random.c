@@ -49,16 +49,22 @@ static void count_reason(Reason *reasons, const char *text, int count) {
   reason->count += count;
 }
 
-// A refusal points at the description. Anything else, such as ptxas rejecting a kernel, is the compiler's
+// Only the passes up to the plan may refuse. A later error, such as a kernel that spills, is the compiler's
 // fault.
-static const char *refusal_in(Arena *arena, const char *diagnostics) {
-  static const char *const own_faults[] = {"internal", "ptxas", "LLVM"};
+static bool is_refused(const Program *program, const DeviceOptions *options, const attnc_device *device) {
+  const char *arch = options->arch ? options->arch : attnc_device_arch(device);
+  attnc_compile_options request = {&arch, 1, ATTNC_EMIT_PLAN, options->plan, NULL};
+  attnc_output output = {0};
+  bool refused = attnc_compile(&program->source, 1, &request, &output) != ATTNC_OK;
+  attnc_output_free(&output);
+  return refused;
+}
+
+// NULL unless the diagnostics point at the description.
+static const char *reason_in(Arena *arena, const char *diagnostics) {
   const char *marker = ": error: ", *reason = strstr(diagnostics, marker);
   if (!reason || strncmp(diagnostics, "<random>:", strlen("<random>:")) != 0)
     return NULL;
-  for (int i = 0; i < COUNT_OF(own_faults); i++)
-    if (strstr(reason, own_faults[i]))
-      return NULL;
   reason += strlen(marker);
   // Without their numbers, like reasons count together.
   char *text = arena_alloc(arena, strlen(reason) + 1), *end = text;
@@ -100,9 +106,9 @@ static bool check_description(Arena *arena, Worker *worker, attnc_device *device
   }
   kernel_unload(&loaded);
 
-  const char *refusal = refusal_in(arena, diagnostics);
+  const char *refusal = reason_in(arena, diagnostics);
   worker->cases += tally.passed;
-  if (refusal) {
+  if (refusal && is_refused(&program, &options.device, device)) {
     worker->refused++;
     count_reason(worker->reasons, refusal, 1);
     fputs(options.verbose ? diagnostics : "", log);

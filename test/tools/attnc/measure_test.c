@@ -1,0 +1,86 @@
+// The benchmark's procedure, on the emulator with a clock that counts what it is asked to do.
+#include "runtime/timing.h"
+#include "tools/attnc/device.h"
+#include "tools/attnc/measure.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+// What is captured runs at once, and each replay of a graph takes longer than the one before.
+struct Timer {
+  int replays;
+};
+
+static attnc_status timer_open(attnc_device *device, Timer **timer, attnc_error *error) {
+  (void)device, (void)error;
+  *timer = test_calloc(1, sizeof **timer);
+  return ATTNC_OK;
+}
+
+static void timer_close(Timer *timer) { test_free(timer); }
+static void *timer_stream(Timer *timer) { return timer; }
+
+static attnc_status timer_capture(Timer *timer, attnc_error *error) {
+  (void)error;
+  timer->replays = 0;
+  return ATTNC_OK;
+}
+
+static attnc_status timer_replay(Timer *timer, int untimed, double *microseconds, attnc_error *error) {
+  (void)error;
+  assert_int_equal(untimed, 1);
+  *microseconds = 48.0 * ++timer->replays;
+  return ATTNC_OK;
+}
+
+static Program parse(Arena *arena, const char *fields) {
+  const char *text = arena_format(arena, "attention a {\nheads = 1\nhead_dim = 64\n%s\n}", fields);
+  Program program;
+  assert_true(
+      program_from_source(arena, (attnc_source){"test", text, strlen(text)}, &program, &(attnc_error){0}));
+  return program;
+}
+
+static void reports_the_median_for_one_call_and_only_of_a_right_result(void **state) {
+  (void)state;
+  Arena arena = {0};
+  attnc_error error;
+  attnc_device *device;
+  DeviceOptions options = {DEVICE_EMULATOR, .sms = 1};
+  assert_true(device_open(&options, &device, &error));
+  Driver driver = *device->driver;
+  driver.timing = &(DriverTiming){timer_open,    timer_close,  timer_stream, timer_capture,
+                                  timer_capture, timer_replay, NULL};
+  device->driver = &driver;
+  Program compiled = parse(&arena, ""), other = parse(&arena, "mask = kv_pos > 0");
+  Loaded loaded;
+  assert_true(
+      kernel_load(&arena, &compiled, compiled.descriptions.items, &options, device, &loaded, NULL, &error));
+
+  CaseOptions shape = {.batch = {&(BatchGroup){1, 1, 5}, 1}, .plain = true};
+  Measurement result;
+  assert_true(measure(case_generate(&arena, compiled.descriptions.items, shape), device, loaded.kernel,
+                      &result, stderr, &error));
+  assert_int_equal(result.copies, 48);
+  assert_int_equal(result.launch_us, 5);
+  assert_int_equal(result.prepare_us, 5);
+  assert_true(result.errors.call > 0);
+
+  FILE *complaints = tmpfile();
+  assert_false(measure(case_generate(&arena, other.descriptions.items, shape), device, loaded.kernel, &result,
+                       complaints, &error));
+  assert_non_null(strstr(error.message, "the result is wrong"));
+  assert_int_equal(fclose(complaints), 0);
+  kernel_unload(&loaded);
+  attnc_device_close(device);
+  arena_free(&arena);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(reports_the_median_for_one_call_and_only_of_a_right_result)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
