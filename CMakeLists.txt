@@ -19,7 +19,7 @@ add_compile_definitions(_GNU_SOURCE)
 # Fields that an initialiser leaves out are zero on purpose, throughout.
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -ffunction-sections -fdata-sections
                     -fno-semantic-interposition -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
-add_link_options(-fuse-ld=lld LINKER:--gc-sections,--as-needed)
+add_link_options(-fuse-ld=lld-22 LINKER:--gc-sections,--as-needed)
 include_directories(${PROJECT_SOURCE_DIR} runtime/include compiler/include)
 if(NOT CMAKE_BUILD_TYPE)
   add_compile_options(-O2 -g)
@@ -120,10 +120,12 @@ foreach(source IN LISTS sources)
   target_link_libraries(${name} PRIVATE attnc_runtime m)
 endforeach()
 
-file(GLOB python_project CONFIGURE_DEPENDS python/CMakeLists.txt)
-if(python_project)
-  add_subdirectory(python)
-endif()
+add_subdirectory(python)
+
+# Everything but the tests.
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+add_custom_target(product)
+add_dependencies(product ${targets} python_package)
 
 enable_testing()
 add_subdirectory(test)

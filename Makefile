@@ -1,0 +1,45 @@
+# A front for CMake. Each target first installs what it needs and the machine lacks.
+
+ATTNC = build/bin/attnc
+PYTHON = build/venv/bin/python
+DEMO = gemma2_local
+JOBS ?= $(shell nproc)
+C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h')
+
+.PHONY: all demo test lint format clean
+.NOTPARALLEL:
+
+all: build/build.ninja
+	cmake --build build --parallel $(JOBS) --target product
+
+demo: all
+	$(ATTNC) compile examples/$(DEMO).attn --emit ptx -o build/$(DEMO).ptx
+	$(ATTNC) compile examples/$(DEMO).attn -o build/$(DEMO).attnb
+	$(ATTNC) check build/$(DEMO).attnb
+
+test: build/test.ready build/build.ninja
+	cmake --build build --parallel $(JOBS)
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure
+	@grep -E '^(SKIPPED|\[ +SKIPPED +\] [a-z]| +Unsupported)' build/Testing/Temporary/LastTest.log | sort -u
+
+lint: build/test.ready build/build.ninja
+	cmake build
+	@clang-format-22 --dry-run --Werror $(C_FILES)
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy-22 -p build --quiet
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy --strict python/attnc bench
+
+format: build/test.ready
+	@clang-format-22 -i $(C_FILES)
+	$(PYTHON) -m ruff format
+
+clean:
+	rm -rf build
+
+build/build.ninja: | build/build.ready
+	cmake -S . -B build -G Ninja
+
+build/%.ready: tools/setup.sh $(wildcard python/requirements-test.txt)
+	tools/setup.sh $*
+	@touch $@
