@@ -102,6 +102,7 @@ static const char *violation(HwOp op, const int *imm, int repeated, int results)
   case HW_STORE_SHARED:
     return unless(repeated == words, "it takes one value for each word of its width");
   case HW_COPY_ASYNC:
+  case HW_COPY_PART:
     return unless(imm[0] >= WIDTH_4, "it copies 4, 8 or 16 bytes");
   case HW_COPY_WAIT:
   case HW_BULK_WAIT:

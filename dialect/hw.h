@@ -20,8 +20,9 @@ enum {
 };
 
 typedef enum { WIDTH_1, WIDTH_2, WIDTH_4, WIDTH_8, WIDTH_16 } Width;
-// READ_ONLY: nothing writes it while the kernel runs. COHERENT: another block of this launch may have.
-typedef enum { CACHING_PLAIN, CACHING_READ_ONLY, CACHING_COHERENT } Caching;
+// COHERENT: another block, or a kernel still running, may have written it. There is no ld.global.nc,
+// which ptxas is free to move above the wait for the kernel before.
+typedef enum { CACHING_PLAIN, CACHING_COHERENT } Caching;
 typedef enum { EVICT_NORMAL, EVICT_FIRST, EVICT_LAST } Eviction;
 typedef enum { ATOMIC_ADD, ATOMIC_OR, ATOMIC_MIN, ATOMIC_MAX, ATOMIC_WRAP } Atomic;
 typedef enum { SHUFFLE_FROM, SHUFFLE_XOR, SHUFFLE_UP } Shuffle;

@@ -11,7 +11,7 @@ typedef struct {
 // A region as runs of `run` bytes with gaps between them, on axes in descending order of stride.
 typedef struct {
   const DriverRegion *region;
-  Span span, written;
+  Span span;
   uint64_t run;
   int rank;
   struct Axis {
@@ -25,7 +25,9 @@ typedef struct {
 } Views;
 
 struct GlobalMemory {
-  Views current, previous; // of the previous launch, only `written` is valid
+  Views current;
+  Log written, written_before; // Spans; those of the launch before are sorted and apart
+  bool fenced, admitted_next;
   View *last_used;
   Log late_writes; // each a Span and its bytes
 };
@@ -36,7 +38,8 @@ void global_destroy(GlobalMemory *memory) {
   if (!memory)
     return;
   free(memory->current.views);
-  free(memory->previous.views);
+  free(memory->written.bytes);
+  free(memory->written_before.bytes);
   free(memory->late_writes.bytes);
   free(memory);
 }
@@ -47,7 +50,7 @@ static int by_descending_stride(const void *a, const void *b) {
 }
 
 static View view_of(const DriverRegion *region) {
-  View view = {.region = region, .run = region->element_bytes, .written = {UINT64_MAX, 0}};
+  View view = {.region = region, .run = region->element_bytes};
   for (int i = 0; i < region->rank; i++)
     if (region->extent[i] > 1 && region->stride[i])
       view.axes[view.rank++] = (struct Axis){region->extent[i], region->stride[i]};
@@ -66,14 +69,41 @@ static View view_of(const DriverRegion *region) {
   return view;
 }
 
+static int by_beginning(const void *a, const void *b) {
+  uint64_t x = ((const Span *)a)->begin, y = ((const Span *)b)->begin;
+  return (x > y) - (x < y);
+}
+
+// A kernel that fences its writes and never admits the next one has finished them before that starts.
+static void keep_written_spans(GlobalMemory *memory) {
+  Log spare = memory->written_before;
+  Span *spans = (Span *)memory->written.bytes;
+  size_t count = memory->fenced && !memory->admitted_next ? 0 : memory->written.size / sizeof(Span), kept = 0;
+  if (count)
+    qsort(spans, count, sizeof(Span), by_beginning);
+  for (size_t i = 0; i < count; i++)
+    if (!kept || spans[i].begin > spans[kept - 1].end)
+      spans[kept++] = spans[i];
+    else if (spans[i].end > spans[kept - 1].end)
+      spans[kept - 1].end = spans[i].end;
+  memory->written_before = memory->written;
+  memory->written_before.size = kept * sizeof(Span);
+  memory->written = spare;
+  memory->written.size = 0;
+  memory->fenced = memory->admitted_next = false;
+}
+
+void global_note_fence(GlobalMemory *memory) { memory->fenced = true; }
+void global_note_admission(GlobalMemory *memory) { memory->admitted_next = true; }
+
 bool global_begin_launch(GlobalMemory *memory, const DriverLaunch *launch) {
   View *views = calloc(launch->region_count + 1, sizeof *views);
   if (!views)
     return false;
   for (int i = 0; i < launch->region_count; i++)
     views[i] = view_of(&launch->regions[i]);
-  free(memory->previous.views);
-  memory->previous = memory->current;
+  free(memory->current.views);
+  keep_written_spans(memory);
   memory->current = (Views){views, launch->region_count};
   memory->last_used = views;
   return true;
@@ -130,12 +160,16 @@ static _Noreturn void report_access(Thread *t, uint64_t address, size_t bytes, b
                nearest->region->name, nearest->span.end - nearest->span.begin);
 }
 
-static void check_previous_kernel(Thread *t, const View *view, uint64_t address, size_t bytes) {
-  const Views *before = &t->machine->global->previous;
-  for (const View *old = before->views; old < before->views + before->count; old++)
-    if (address < old->written.end && address + bytes > old->written.begin)
-      thread_fault(t, "uses a part of %s that the kernel before this one writes, with no grid_wait",
-                   view->region->name);
+static int by_overlap(const void *a, const void *b) {
+  const Span *x = a, *y = b;
+  return (x->begin >= y->end) - (x->end <= y->begin);
+}
+
+static void check_previous_kernel(Thread *t, const View *view, Span span) {
+  const Log *before = &t->machine->global->written_before;
+  if (before->size && bsearch(&span, before->bytes, before->size / sizeof(Span), sizeof(Span), by_overlap))
+    thread_fault(t, "uses a part of %s that the kernel before this one writes, with no grid_wait",
+                 view->region->name);
 }
 
 void *global_access(Thread *t, uint64_t address, size_t bytes, unsigned alignment, bool writes) {
@@ -151,12 +185,11 @@ void *global_access(Thread *t, uint64_t address, size_t bytes, unsigned alignmen
   if (address & (alignment - 1))
     thread_fault(t, "misaligned: offset %" PRIu64 " of %s is at no multiple of %u",
                  address - view->span.begin, view->region->name, alignment);
+  Span span = {address, address + bytes};
   if (m->launch->dependent && !t->warp->clock.of[agent_of_previous_kernel(m)].done)
-    check_previous_kernel(t, view, address, bytes);
-  if (writes && address < view->written.begin)
-    view->written.begin = address;
-  if (writes && address + bytes > view->written.end)
-    view->written.end = address + bytes;
+    check_previous_kernel(t, view, span);
+  if (writes && t->site->kind != HW_ATOMIC_GLOBAL) // two kernels' atomics may meet
+    *(Span *)thread_log(t, &m->global->written, sizeof span) = span;
   return host_pointer(address);
 }
 

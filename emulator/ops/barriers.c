@@ -1,4 +1,5 @@
 // Named barriers, fences and the exchange of registers.
+#include "emulator/global_memory.h"
 #include "emulator/operations.h"
 #include "emulator/scheduler.h"
 
@@ -62,7 +63,7 @@ void emulate_fence_async(Thread *t) {
 }
 
 void emulate_grid_wait(Thread *t) { t->warp->clock.of[agent_of_previous_kernel(t->machine)].done = 1; }
-void emulate_grid_release(Thread *t) { (void)t; }
+void emulate_grid_release(Thread *t) { global_note_admission(t->machine->global); }
 
 static void describe_register_request(const Queue *queue, char *text, size_t size) {
   (void)queue;

@@ -29,6 +29,11 @@ static void broadcast(Thread *t, uint32_t result) {
 }
 
 void emulate_vote_any(Thread *t) { broadcast(t, ballot(t) != 0); }
+void emulate_elect(Thread *t) {
+  for (int lane = 0; lane < WARP_LANES; lane++)
+    frame(t, lane)->result.i = lane == 0;
+}
+
 void emulate_ballot(Thread *t) { broadcast(t, ballot(t)); }
 
 void emulate_reduce(Thread *t) {

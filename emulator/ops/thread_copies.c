@@ -7,8 +7,8 @@
 #include <string.h>
 
 typedef struct {
-  const void *source; // NULL: zeros
-  uint32_t address, bytes;
+  const void *source;
+  uint32_t address, bytes, read_bytes; // the rest are zeros
   int32_t group;
   Stamp stamp; // in flight, or the phase of the mbarrier that it has landed on
 } Copy;
@@ -16,24 +16,39 @@ typedef struct {
 static Copy *first_copy(const Thread *t) { return (Copy *)t->copies.bytes; }
 static size_t copy_count(const Thread *t) { return t->copies.size / sizeof(Copy); }
 
-void emulate_copy_async(Thread *t) {
+static uint32_t width(const Thread *t) { return 1U << t->site->imm[0]; }
+
+static void start_copy(Thread *t, const void *source, uint32_t read_bytes) {
   const Slot *in = t->frame.in;
-  uint32_t bytes = 1U << t->site->imm[0];
+  uint32_t bytes = width(t);
   Access access = {ACCESS_WRITE, t->lane, thread_stamp(t, t->warp->id, t->lane, EPOCH_IN_FLIGHT)};
   shared_access(t, in[0].i, bytes, &access);
-  const void *source = in[2].p ? NULL : global_access(t, in[1].l, bytes, bytes, false);
   *(Copy *)thread_log(t, &t->copies, sizeof(Copy)) =
-      (Copy){source, in[0].i, bytes, t->copy_groups, access.stamp};
+      (Copy){source, in[0].i, bytes, read_bytes, t->copy_groups, access.stamp};
+}
+
+void emulate_copy_async(Thread *t) {
+  const Slot *in = t->frame.in;
+  start_copy(t, in[2].p ? NULL : global_access(t, in[1].l, width(t), width(t), false),
+             in[2].p ? 0 : width(t));
+}
+
+void emulate_copy_part(Thread *t) {
+  uint64_t from = t->frame.in[1].l;
+  uint32_t count = t->frame.in[2].i;
+  if (count > width(t) || from % width(t))
+    thread_fault(t, "%u bytes are not the start of an aligned piece of %u", count, width(t));
+  const char *last = count ? global_access(t, from + count - 1, 1, 1, false) : NULL;
+  start_copy(t, last ? last + 1 - count : NULL, count);
 }
 
 static void land(Thread *t, Copy *copy, int agent, int32_t epoch) {
   copy->stamp.agent = agent;
   copy->stamp.epoch = epoch;
   uint8_t *to = shared_land(t, copy->address, copy->bytes, copy->stamp);
+  memset(to, 0, copy->bytes);
   if (copy->source)
-    memcpy(to, copy->source, copy->bytes);
-  else
-    memset(to, 0, copy->bytes);
+    memcpy(to, copy->source, copy->read_bytes);
 }
 
 void emulate_copy_commit(Thread *t) { t->copy_groups++; }
@@ -59,5 +74,4 @@ void emulate_copy_arrive(Thread *t) {
   Copy *copies = first_copy(t);
   for (size_t i = copy_count(t); i > 0 && copies[i - 1].stamp.epoch == EPOCH_IN_FLIGHT; i--)
     land(t, &copies[i - 1], barrier->agent, phase.epoch);
-  mbarrier_arrive(t, barrier);
 }

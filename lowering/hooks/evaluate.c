@@ -37,7 +37,7 @@ InputPlace locate_input(Evaluator *evaluator, const Term *input, int rank) {
 static Value load_element(Builder *b, Dtype dtype, InputPlace place) {
   Value words[2];
   hw(b, LOAD_GLOBAL, .in = {place.address},
-     .imm = {__builtin_ctz((unsigned)dtype_bytes(dtype)), CACHING_READ_ONLY}, .when = &place.in_range,
+     .imm = {__builtin_ctz((unsigned)dtype_bytes(dtype)), CACHING_PLAIN}, .when = &place.in_range,
      .out = words, .out_count = dtype == DTYPE_I64 ? 2 : 1);
   switch (dtype) {
   case DTYPE_BOOL:

@@ -92,7 +92,8 @@ static void use_with_choices(Source *s, HwOp op, int first, int second) {
     use(s, op, (Variant){{first}, words});
     break;
   case HW_COPY_ASYNC:
-    use(s, op, (Variant){{int_max(first, WIDTH_4), second}});
+  case HW_COPY_PART:
+    use(s, op, (Variant){{int_max(first, WIDTH_4)}});
     break;
   case HW_BARRIER_SYNC:
   case HW_BARRIER_ARRIVE:

@@ -5,19 +5,24 @@
 
 enum { THREADS = 64 };
 
-// Two groups, where each fifth thread writes zeros. Variant: Width, L2 prefetch and Eviction, on an mbarrier.
+// Two groups, where each fifth thread writes zeros. Variant: Width, in part, on an mbarrier.
+// In part, thread n reads n modulo the width bytes.
 static void build_async(const Kernel *k) {
   int width = k->variant[0], group_bytes = THREADS << width;
   Value barrier = k->variant[2] ? new_mbarrier(k, 0, THREADS) : k->shared;
-  Value policy = hw(k->b, CACHE_POLICY, .imm = {k->variant[1]}), skip = eq(modulo(k->thread, 5), 0);
+  Value skip = eq(modulo(k->thread, 5), 0);
   for (int group = 0; group < 2; group++) {
     Value offset = add(shl(k->thread, width), group * group_bytes);
-    hw(k->b, COPY_ASYNC, .in = {add(k->shared, offset), add(k->in, offset), skip, policy},
-       .imm = {width, k->variant[1]});
+    Value to = add(k->shared, offset), from = add(k->in, offset);
+    if (k->variant[1])
+      hw(k->b, COPY_PART, .in = {to, from, modulo(k->thread, 1 << width)}, .imm = {width});
+    else
+      hw(k->b, COPY_ASYNC, .in = {to, from, skip}, .imm = {width});
     hw(k->b, COPY_COMMIT);
   }
   if (k->variant[2]) {
     hw(k->b, COPY_ARRIVE, .in = {barrier});
+    hw(k->b, MBARRIER_ARRIVE, .in = {barrier});
     hw(k->b, MBARRIER_WAIT, .in = {barrier, literal(0)});
   } else {
     hw(k->b, COPY_WAIT, .imm = {1});
@@ -30,8 +35,11 @@ static void build_async(const Kernel *k) {
 }
 
 static void expect_async(const Probe *probe, const Memory *in, Memory *out) {
-  for (int i = 0; i < 2 * THREADS << probe->variant[0]; i++)
-    out->bytes[i] = (i >> probe->variant[0]) % THREADS % 5 ? in->bytes[i] : 0;
+  int bytes = 1 << probe->variant[0];
+  for (int i = 0; i < 2 * THREADS * bytes; i++) {
+    int thread = i / bytes % THREADS;
+    out->bytes[i] = (probe->variant[1] ? i % bytes < thread % bytes : thread % 5) ? in->bytes[i] : 0;
+  }
 }
 
 enum { BULK_BYTES = 48 };
@@ -137,10 +145,11 @@ static void expect_tensor(const Probe *probe, const Memory *in, Memory *out) {
 
 void add_copy_probes(Probes *probes) {
   for (int width = WIDTH_4; width <= WIDTH_16; width++)
-    for (int hint = 0; hint < 3; hint++)
+    for (int kind = 0; kind < 3; kind++)
       probes_add(
           probes,
-          (Probe){"copy_async", build_async, expect_async, {width, hint, hint == 2}, .threads = THREADS});
+          (Probe){
+              "copy_async", build_async, expect_async, {width, kind == 1, kind == 2}, .threads = THREADS});
   probes_add(probes, (Probe){"bulk_load", build_bulk, expect_bulk, .threads = THREADS});
   static const int swizzles[] = {0, 32, 64, 128};
   for (int i = 0; i < 40; i++) {

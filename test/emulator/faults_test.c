@@ -59,7 +59,7 @@ static void race_between_lanes(const Kernel *k) {
 }
 
 static void copy_own_word(const Kernel *k) {
-  hw(k->b, COPY_ASYNC, .in = {own_word(k), k->in, const_bool(false), any_policy(k)}, .imm = {WIDTH_4});
+  hw(k->b, COPY_ASYNC, .in = {own_word(k), k->in, const_bool(false)}, .imm = {WIDTH_4});
 }
 
 static void wait_for_too_few_copies(const Kernel *k) {

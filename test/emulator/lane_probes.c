@@ -13,7 +13,10 @@ static void build_exchange(const Kernel *k) {
     call.in[1] = bit_and(input_word(k, add(k->thread, THREADS)), 63);
   if (op == HW_VOTE_ANY || op == HW_BALLOT)
     call.in[0] = both(lt(word, 0), lt(k->thread, 32));
-  output_word(k, k->thread, to_i32(build_hw(k->b, op, __FILE__, __LINE__, &call)));
+  if (op == HW_ELECT) // which lane it is, is the machine's choice
+    output_word(k, k->thread, hw(k->b, REDUCE, .in = {to_i32(hw(k->b, ELECT))}, .imm = {ATOMIC_ADD}));
+  else
+    output_word(k, k->thread, to_i32(build_hw(k->b, op, __FILE__, __LINE__, &call)));
 }
 
 static uint32_t reduced(Atomic atomic, const uint32_t *warp) {
@@ -43,7 +46,7 @@ static void expect_exchange(const Probe *probe, const Memory *in, Memory *out) {
       for (int i = 0; i < 2; i++)
         out->halves[2 * thread + i] = in->halves[2 * first + (lane % 4 * 2 + i) * 8 + lane / 4];
     else
-      out->words[thread] = probe->variant[0] == HW_BALLOT ? votes : votes != 0;
+      out->words[thread] = probe->variant[0] == HW_BALLOT ? votes : probe->variant[0] == HW_ELECT || votes;
   }
 }
 
@@ -79,8 +82,8 @@ static void expect_matrices(const Probe *probe, const Memory *in, Memory *out) {
 }
 
 void add_lane_probes(Probes *probes) {
-  static const int variant_counts[][2] = {
-      {HW_SHUFFLE, 3}, {HW_VOTE_ANY, 1}, {HW_BALLOT, 1}, {HW_REDUCE, 4}, {HW_TRANSPOSE_MATRIX, 1}};
+  static const int variant_counts[][2] = {{HW_SHUFFLE, 3}, {HW_VOTE_ANY, 1}, {HW_BALLOT, 1},
+                                          {HW_ELECT, 1},   {HW_REDUCE, 4},   {HW_TRANSPOSE_MATRIX, 1}};
   for (int i = 0; i < COUNT_OF(variant_counts); i++)
     for (int imm = 0, op = variant_counts[i][0]; imm < variant_counts[i][1]; imm++)
       probes_add(probes,

@@ -1,0 +1,136 @@
+#include "lowering/parts/addressing.h"
+
+static int finder_words(const KeyFinder *finder) { return int_ceil_div(finder->plan->keys, WARP); }
+
+static Value is_live(const Item *item, Value key) {
+  return both(ge(key, item->live_first), lt(key, item->live_end));
+}
+
+static Value index_list(const Kernel *k, const Query *query) {
+  return token_address(&k->arguments->indices, query->b, query->token, const_i32(0));
+}
+
+static Value selected_key(const Kernel *k, Value list, Value place, Caching caching) {
+  Value listed = lt(place, k->arguments->topk);
+  Value address = step_address(list, place, k->arguments->indices.head_stride);
+  return choose(listed, load_global_words(k->b, listed, address, 4, caching, NULL), -1);
+}
+
+static Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching) {
+  const TensorArgument *table = &k->arguments->page_table;
+  Value row = step_address(table->base, item->sequence, table->stride[0]);
+  Value entry = step_address(row, divide(key, k->fields->page_size), table->stride[1]);
+  return load_global_words(k->b, wanted, entry, 4, caching, NULL);
+}
+
+KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *item) {
+  KeyFinder finder = {.k = k, .item = item, .plan = plan};
+  finder.origin = new_var(k->b, const_i32(0));
+  finder.met_bad_key = new_var(k->b, const_bool(false));
+  for (int w = 0; w < finder_words(&finder); w++) {
+    finder.pages[w] = new_var(k->b, const_i32(0));
+    finder.keys[w] = new_var(k->b, const_i32(0));
+  }
+  if (k->fields->topk) {
+    Query query = item_query(k, plan, item, item->kv_head, const_i32(0));
+    finder.list = index_list(k, &query);
+  }
+  return finder;
+}
+
+// The place of the lane's key in the sequence or list. Lanes past a short tile's end repeat its last key.
+static Value lane_place(const KeyFinder *finder, Value origin, int word) {
+  Value place = add(finder->k->lane, word * WARP);
+  return add(origin, (word + 1) * WARP > finder->plan->keys ? minimum(place, finder->plan->keys - 1) : place);
+}
+
+void key_finder_request(const KeyFinder *finder, Value wanted, Value origin, Caching caching) {
+  const Kernel *k = finder->k;
+  origin = choose(wanted, origin, MAX_LENGTH);
+  set(finder->origin, origin);
+  for (int w = 0; w < finder_words(finder); w++) {
+    Value key = lane_place(finder, origin, w);
+    if (k->fields->topk)
+      set(finder->keys[w], key = selected_key(k, finder->list, key, caching));
+    if (k->fields->page_size)
+      set(finder->pages[w], page_of(k, finder->item, is_live(finder->item, key), key, caching));
+  }
+}
+
+TileKeys key_finder_take(const KeyFinder *finder) {
+  const Kernel *k = finder->k;
+  const Item *item = finder->item;
+  TileKeys tile = {.finder = finder, .origin = get(finder->origin)};
+  for (int w = 0; w < finder_words(finder); w++) {
+    Value key = k->fields->topk ? get(finder->keys[w]) : lane_place(finder, tile.origin, w);
+    Value live = is_live(item, key), bad = both(k->fields->topk, ge(key, item->kv_len)),
+          block = item->sequence;
+    if (k->fields->page_size) {
+      block = get(finder->pages[w]);
+      bad = either(bad, both(live, invert(below(block, k->arguments->blocks))));
+    }
+    live = both(live, invert(bad));
+    tile.blocks[w] = choose(live, block, -1);
+    tile.keys[w] = choose(live, key, -1);
+    set(finder->met_bad_key, either(get(finder->met_bad_key), bad));
+  }
+  return tile;
+}
+
+static Value of_key(const TileKeys *tile, const Value *words, int first, int span, Value more) {
+  Value word = words[first / WARP];
+  for (int w = first / WARP + 1; w * WARP < int_min(first + span, tile->finder->plan->keys); w++)
+    word = choose(ge(more, w * WARP - first), words[w], word);
+  return shuffle_from(tile->finder->k->b, word, add(more, first % WARP));
+}
+
+CacheRow tile_row(const TileKeys *tile, int first, int span, Value more) {
+  const Kernel *k = tile->finder->k;
+  const Item *item = tile->finder->item;
+  int page_size = k->fields->page_size;
+  Value place = add(more, first), key = add(tile->origin, place);
+  if (k->fields->topk)
+    key = of_key(tile, tile->keys, first, span, more);
+  if (!page_size)
+    return (CacheRow){k->fields->topk ? ge(key, 0) : is_live(item, key), item->sequence,
+                      add(item->kv_start, key)};
+  Value block = of_key(tile, tile->blocks, first, span, more);
+  bool starts_a_page = !k->fields->topk && tile->finder->plan->key_step % page_size == 0;
+  return (CacheRow){ge(block, 0), block, modulo(starts_a_page ? place : key, page_size)};
+}
+
+Value cache_address(const CacheTensor *tensor, CacheRow row, Value kv_head) {
+  Value head = step_address(tensor->base, kv_head, tensor->head_stride);
+  return step_address(step_address(head, row.block, tensor->block_stride), row.row, tensor->row_stride);
+}
+
+static Value query_sees_bad_key(const Kernel *k, const Item *item, const Query *query) {
+  Builder *b = k->b;
+  bool topk = k->fields->topk;
+  Var faults = new_var(b, const_i32(0));
+  RowTerms *row = mask_row(k->hooks, query);
+  FOR (b, place, topk ? const_i32(0) : item->live_first, topk ? k->arguments->topk : item->live_end, 1) {
+    Value key = topk ? selected_key(k, index_list(k, query), place, CACHING_PLAIN) : place;
+    Value found = choose(ge(key, item->kv_len), const_i32(ATTNC_FAULT_INDEX), 0);
+    if (k->fields->page_size) {
+      Value live = is_live(item, key), visible, offset = const_i32(0);
+      mask_tile(k->hooks, &(HookTile){1, 1, &row, add(item->kv_base, choose(live, key, 0)), &offset},
+                &visible);
+      Value bad = invert(below(page_of(k, item, live, key, CACHING_PLAIN), k->arguments->blocks));
+      found = choose(both(both(live, visible), bad), ATTNC_FAULT_PAGE, found);
+    }
+    set(faults, bit_or(get(faults), found));
+  }
+  Value any = ne(get(faults), 0);
+  atomic_global(b, ATOMIC_OR, any, k->operation->fault_word, get(faults));
+  return any;
+}
+
+Value row_is_spoiled(const Kernel *k, const Item *item, const Query *query, Value item_spoiled,
+                     Value met_bad_keys) {
+  Var spoiled = new_var(k->b, item_spoiled);
+  if (k->fields->page_size || k->fields->topk)
+    IF (k->b, met_bad_keys)
+      set(spoiled, either(item_spoiled, query_sees_bad_key(k, item, query)));
+  return get(spoiled);
+}

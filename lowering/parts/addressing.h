@@ -1,0 +1,43 @@
+// Finds the cache rows of a tile's keys: contiguous, paged or selected.
+#pragma once
+
+#include "lowering/scheduler/item.h"
+
+enum { MAX_TILE_KEYS = 256, FINDER_WORDS = MAX_TILE_KEYS / WARP };
+
+// Looks one tile ahead, so that nothing waits for the page table. Each lane follows every 32nd key.
+typedef struct {
+  const Kernel *k;
+  const Item *item;
+  const KernelPlan *plan;
+  Value list; // with `topk`, the address of the token's indices
+  Var origin, pages[FINDER_WORDS], keys[FINDER_WORDS];
+  Var met_bad_key; // in this lane
+} KeyFinder;
+
+// A tile's keys. One outside the live range, not selected or on a bad page is *dead*, and never read.
+typedef struct {
+  const KeyFinder *finder;
+  Value origin;
+  Value blocks[FINDER_WORDS]; // -1 if dead
+  Value keys[FINDER_WORDS];   // with `topk`; -1 if none
+} TileKeys;
+
+typedef struct {
+  Value live, block, row;
+} CacheRow;
+
+KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *item);
+void key_finder_request(const KeyFinder *finder, Value wanted, Value origin, Caching caching);
+// The tile last requested.
+TileKeys key_finder_take(const KeyFinder *finder);
+
+// The tile's key first + more, where `more` is below `span`. The whole warp calls it, and unless those
+// keys lie within one 32, with the same `more`.
+CacheRow tile_row(const TileKeys *tile, int first, int span, Value more);
+Value cache_address(const CacheTensor *tensor, CacheRow row, Value kv_head);
+
+// Whether a row must be NaN: its whole item is spoiled, or it would have seen one of the bad keys that
+// the item met. Only then does it look for them, slowly, and report the fault.
+Value row_is_spoiled(const Kernel *k, const Item *item, const Query *query, Value item_spoiled,
+                     Value met_bad_keys);

@@ -1,0 +1,40 @@
+// A plane is a run of equal rows in shared memory, and the asynchronous copies that fill it.
+#pragma once
+
+#include "lowering/kernel.h"
+
+typedef struct {
+  int offset, bytes; // in its stage; 0 bytes: absent
+  int rows, row_bytes;
+  int piece_bytes, pieces; // a row is copied in these, and padded with zeros to their end
+  int pitch;               // 0: slabs of 128-byte rows with the 128-byte swizzle, as wgmma reads them
+  // Rows too loosely aligned to copy exactly come with the rest of their pieces. A word for each row,
+  // at this offset, then says how far in it starts.
+  int skews;
+} Plane;
+
+// These place a plane at *size and advance that.
+// Its rows are padded to `padded_bytes`, and with `spread` so far apart that eight meet no bank twice.
+Plane padded_plane(int *size, int rows, int row_bytes, int padded_bytes, bool spread);
+Plane loose_plane(int *size, int rows, int row_bytes, int alignment);
+// One number of 2 or 4 bytes for each row.
+Plane scalar_plane(int *size, int rows, int bytes);
+Plane swizzled_plane(int *size, int rows, int row_bytes);
+
+// The threads that copy together: whole warps.
+typedef struct {
+  Value thread;
+  int threads;
+} Crew;
+
+typedef struct {
+  Value live, address; // a row that is not live becomes zeros
+} RowSource;
+// Of row first + more, which lies in the same 32 as `first`.
+typedef RowSource (*RowFinder)(const void *context, int first, Value more);
+
+void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
+                const void *context);
+
+// The address of byte `byte` of a row. In a swizzled plane, the 16 bytes around it follow on.
+Value plane_address(const Kernel *k, const Plane *plane, Value stage, Value row, Value byte);

@@ -1,0 +1,30 @@
+// A ring of shared-memory slots between warps that fill them and warps that use them.
+#pragma once
+
+#include "lowering/kernel.h"
+
+// Each side has its own copy, and so its own cursor.
+typedef struct {
+  const Kernel *k;
+  Value slots, barriers;
+  int stages, slot_bytes;
+  Var cursor;
+} Ring;
+
+static inline int ring_barrier_bytes(int stages) { return 2 * 8 * stages; }
+
+Ring ring_open(const Kernel *k, Value slots, int slot_bytes, Value barriers, int stages);
+// By one thread, before a barrier. Each warp of either side arrives once for each slot.
+void ring_init(const Ring *ring, int filling_warps, int using_warps);
+
+// The address of the slot at the cursor.
+Value ring_slot(const Ring *ring);
+Value ring_await_vacant(const Ring *ring);
+// These three end a warp's filling of the slot: it is full now, when the warp's asynchronous copies have
+// landed, or when `bytes` of bulk copies have. Those signal the barrier that ring_expect gives.
+void ring_fill(const Ring *ring);
+void ring_fill_after_copies(const Ring *ring);
+Value ring_expect(const Ring *ring, Value bytes);
+
+Value ring_await_full(const Ring *ring);
+void ring_release(const Ring *ring);

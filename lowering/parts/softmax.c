@@ -1,0 +1,191 @@
+#include "lowering/parts/softmax.h"
+
+#include "lowering/parts/merge.h"
+#include "lowering/parts/numbers.h"
+#include "lowering/parts/stage.h"
+
+// A row keeps its reference score until one exceeds it by 2^HEADROOM, so most tiles need neither shuffles
+// nor rescaling. V's scales, brought below 2^SCALE_BITS, then leave the weights inside f16's range.
+enum { HEADROOM = 8, SCALE_BITS = 7 };
+
+static bool masks_by_ranges(const Kernel *k) { return k->operation->facts.mask_exact && !k->fields->topk; }
+
+Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, const ScoreLayout *layout,
+                     Value kv_head, Value scale) {
+  Softmax softmax = {.k = k, .plan = plan, .item = item, .layout = layout};
+  for (int r = 0; r < layout->row_count; r++) {
+    Query *query = &softmax.queries[r];
+    *query = item_query(k, plan, item, kv_head, layout->rows[r]);
+    softmax.score_rows[r] = score_row(k->hooks, query, scale);
+    if (masks_by_ranges(k))
+      query_key_ranges(k, item, query, softmax.ranges[r]);
+    else
+      softmax.mask_rows[r] = mask_row(k->hooks, query);
+  }
+  if (k->fields->dropout > 0)
+    softmax.random = random_stream_open(k);
+  softmax.tops = new_vars(k, layout->row_count, NO_SCORE);
+  softmax.sums = new_vars(k, layout->row_count, const_f32(0));
+  softmax.value_power = new_var(k->b, power_of_two_below(const_f32(0)));
+  softmax.value_factor =
+      mul(head_scale(k, SIDE_V, kv_head), k->fields->dropout < 1 ? 1 / (1 - k->fields->dropout) : 0);
+  return softmax;
+}
+
+static HookTile hook_tile(const Softmax *softmax, const TileFacts *facts, RowTerms *const *rows) {
+  const ScoreLayout *layout = softmax->layout;
+  Value *offsets = NEW_VALUES(softmax->k, layout->key_count), base = softmax->item->kv_base;
+  for (int i = 0; i < layout->key_count; i++)
+    offsets[i] = facts->selected ? facts->selected[i] : const_i32(layout->key_offsets[i]);
+  if (!facts->selected)
+    base = add(add(base, layout->lane_key), facts->tile.origin);
+  return (HookTile){layout->row_count, layout->key_count, rows, base, offsets};
+}
+
+static void find_visible(const Softmax *softmax, const TileFacts *facts, Value *visible) {
+  const Kernel *k = softmax->k;
+  const ScoreLayout *layout = softmax->layout;
+  Value first_key = add(facts->tile.origin, layout->lane_key);
+  if (!masks_by_ranges(k)) {
+    HookTile tile = hook_tile(softmax, facts, softmax->mask_rows);
+    mask_tile(k->hooks, &tile, visible);
+  }
+  for (int r = 0; r < layout->row_count; r++)
+    for (int i = 0; i < layout->key_count; i++, visible++) {
+      int offset = layout->key_offsets[i];
+      if (!masks_by_ranges(k)) {
+        *visible = both(*visible, facts->selected ? ge(facts->selected[i], 0)
+                                                  : lt(offset, sub(softmax->item->kv_len, first_key)));
+        continue;
+      }
+      *visible = const_bool(false);
+      for (int n = 0; n < k->operation->facts.range_count; n++) {
+        const KeyRange *range = &softmax->ranges[r][n];
+        Value reached = is_constant(range->first) ? ALWAYS : ge(offset, sub(range->first, first_key));
+        *visible = either(*visible, both(reached, lt(offset, sub(range->end, first_key))));
+      }
+    }
+}
+
+static void apply_mask(const Softmax *softmax, const TileFacts *facts, Value *elements) {
+  const Kernel *k = softmax->k;
+  int count = softmax->layout->row_count * softmax->layout->key_count;
+  Var *masked = ARENA_NEW(k->operation->arena, Var, count);
+  Value *visible = NEW_VALUES(k, count);
+  for (int i = 0; i < count; i++)
+    masked[i] = new_var(k->b, elements[i]);
+  IF (k->b, facts->tile.partial) {
+    find_visible(softmax, facts, visible);
+    for (int i = 0; i < count; i++)
+      set(masked[i], choose(visible[i], elements[i], -INFINITY));
+  }
+  for (int i = 0; i < count; i++)
+    elements[i] = get(masked[i]);
+}
+
+// In a few interleaved chains, so that no instruction waits for the one before it.
+static Value fold(Arith op, const Value *values, int count) {
+  Value chains[2] = {values[0], count > 1 ? values[1] : values[0]};
+  for (int i = 2; i < count; i++)
+    chains[i % 2] = build_arith(op, chains[i % 2], values[i]);
+  return count > 1 ? build_arith(op, chains[0], chains[1]) : chains[0];
+}
+
+static Value across_peers(const Softmax *softmax, Arith op, Value x) {
+  for (int bit = 1; bit < WARP; bit *= 2)
+    if (softmax->layout->peer_mask & bit)
+      x = build_arith(op, x, shuffle_xor(softmax->k->b, x, bit));
+  return x;
+}
+
+// Raises the references that this tile outgrows. Each row decides alone: the vote only skips the work.
+static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const Value *highest) {
+  const Kernel *k = softmax->k;
+  Builder *b = k->b;
+  int rows = softmax->layout->row_count;
+  double to_powers = softmax->tops_are_natural ? M_LOG2E : 1;
+  Value outgrown = const_bool(false), *tops = get_all(k, softmax->tops, rows), largest_scale = const_f32(0);
+  for (int r = 0; r < rows; r++)
+    outgrown = either(outgrown, gt(highest[r], add(tops[r], HEADROOM / to_powers)));
+  if (facts->value_scales) {
+    for (int i = 0; i < softmax->layout->key_count; i++)
+      largest_scale = maximum(largest_scale, absolute(facts->value_scales[i]));
+    outgrown = either(outgrown, ge(largest_scale, mul(get(softmax->value_power), 2.0)));
+  }
+  Rescale rescale = {.needed = vote_any(b, outgrown)};
+  Var *factors = new_vars(k, rows, const_f32(1));
+  IF (b, rescale.needed) {
+    Value for_scales = const_f32(1);
+    if (facts->value_scales) {
+      Value old = get(softmax->value_power);
+      Value power = maximum(old, power_of_two_below(across_peers(softmax, ARITH_MAX, largest_scale)));
+      for_scales = mul(old, inverse_power(power, 0));
+      set(softmax->value_power, power);
+    }
+    for (int r = 0; r < rows; r++) {
+      Value top = across_peers(softmax, ARITH_MAX, highest[r]);
+      top = choose(gt(top, add(tops[r], HEADROOM / to_powers)), top, tops[r]);
+      Value kept = exp2_of(b, mul(sub(tops[r], top), to_powers));
+      set(softmax->tops[r], top);
+      set(softmax->sums[r], mul(get(softmax->sums[r]), kept));
+      set(factors[r], mul(kept, for_scales));
+    }
+  }
+  for (int r = 0; r < rows; r++)
+    rescale.factors[r] = get(factors[r]);
+  return rescale;
+}
+
+Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) {
+  const Kernel *k = softmax->k;
+  const ScoreLayout *layout = softmax->layout;
+  Builder *b = k->b;
+  int rows = layout->row_count, keys = layout->key_count;
+  for (int i = 0; i < rows * keys && facts->key_scales; i++)
+    elements[i] = mul(elements[i], facts->key_scales[i % keys]);
+  HookTile tile = hook_tile(softmax, facts, softmax->score_rows);
+  ScoreForm form = score_tile(k->hooks, &tile, elements, facts->streamed);
+  softmax->tops_are_natural = form.unbounded;
+  for (int i = 0; i < rows * keys && form.unbounded; i++)
+    elements[i] = mad(elements[i], form.gain, form.offsets[i / keys]);
+  apply_mask(softmax, facts, elements);
+
+  // Rounding the product up keeps every exponent below the headroom, however large the scores are.
+  Value gain = mul(form.gain, M_LOG2E), offsets[MAX_THREAD_ROWS], highest[MAX_THREAD_ROWS];
+  for (int r = 0; r < rows; r++) {
+    highest[r] = fold(ARITH_MAX, elements + r * keys, keys);
+    if (!form.unbounded) {
+      offsets[r] = mul(form.offsets[r], M_LOG2E);
+      highest[r] = add(hw(b, MULTIPLY_UP, .in = {highest[r], gain}), offsets[r]);
+    }
+  }
+  Rescale rescale = raise_tops(softmax, facts, highest);
+
+  for (int r = 0; r < rows; r++) {
+    Value *row = elements + r * keys, top = get(softmax->tops[r]);
+    for (int i = 0; i < keys; i++)
+      row[i] = exp2_of(b, form.unbounded ? mul(sub(row[i], top), M_LOG2E)
+                                         : mad(row[i], gain, sub(offsets[r], top)));
+    set(softmax->sums[r], add(get(softmax->sums[r]), fold(ARITH_ADD, row, keys)));
+    if (k->fields->dropout > 0)
+      drop_weights(k, &softmax->random, &softmax->queries[r], facts->tile.origin,
+                   int_alignment(softmax->plan->key_step, 32), layout->lane_key, layout->key_offsets, keys,
+                   row);
+  }
+  if (facts->value_scales) {
+    Value normalizer = inverse_power(get(softmax->value_power), SCALE_BITS - 1);
+    for (int i = 0; i < rows * keys; i++)
+      elements[i] = mul(elements[i], mul(facts->value_scales[i % keys], normalizer));
+  }
+  return rescale;
+}
+
+RowTotals softmax_totals(const Softmax *softmax, int row) {
+  RowTotals totals = {get(softmax->tops[row]), across_peers(softmax, ARITH_ADD, get(softmax->sums[row])),
+                      softmax->value_factor};
+  if (!softmax->tops_are_natural)
+    totals.top = choose(eq(totals.sum, 0.0), NO_SCORE, mul(totals.top, M_LN2));
+  if (has_token_scales(softmax->k->fields, SIDE_V))
+    totals.value_factor = mul(totals.value_factor, mul(get(softmax->value_power), ldexp(1, 1 - SCALE_BITS)));
+  return totals;
+}

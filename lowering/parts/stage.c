@@ -1,0 +1,109 @@
+#include "lowering/parts/stage.h"
+
+#include "lowering/parts/numbers.h"
+
+StageSide side_of(const Fields *fields, Side side) {
+  if (side == SIDE_K)
+    return (StageSide){.format = fields->k_format, .dim = fields->head_dim, .elements = fields->head_dim};
+  if (fields->value_in_key)
+    return (StageSide){.format = fields->k_format,
+                       .dim = fields->head_dim,
+                       .first = fields->value_offset,
+                       .elements = fields->value_dim};
+  return (StageSide){.format = fields->v_format, .dim = fields->value_dim, .elements = fields->value_dim};
+}
+
+static Coefficients coefficients_of(const StageSide *side) {
+  return format_info(side->format.kind)->coefficients;
+}
+
+bool has_token_scales(const Fields *fields, Side side) {
+  StageSide stored = side_of(fields, side);
+  return coefficients_of(&stored) == COEFFICIENTS_SCALE_BESIDE && fields->kv_scaling == SCALING_TOKEN;
+}
+
+Stage stage_layout(const Fields *fields, int keys, bool spread) {
+  Stage stage = {0};
+  for (Side s = 0; s < SIDE_COUNT; s++) {
+    StageSide *side = &stage.sides[s];
+    *side = side_of(fields, s);
+    if (s == SIDE_V && fields->value_in_key) {
+      side->rows = stage.sides[SIDE_K].rows;
+      side->scales = stage.sides[SIDE_K].scales;
+      break;
+    }
+    Storage storage = format_storage(fields, side->format, side->dim);
+    int two_units = format_unit_offset(side->format, 2);
+    side->rows = format_is_packed(side->format)
+                     ? loose_plane(&stage.bytes, keys, storage.row_bytes, storage.alignment)
+                     : padded_plane(&stage.bytes, keys, storage.row_bytes,
+                                    int_round_up(storage.row_bytes, two_units), spread);
+    if (has_token_scales(fields, s) || coefficients_of(side) == COEFFICIENTS_AFFINE_BESIDE)
+      side->scales = scalar_plane(&stage.bytes, keys, storage.scale_bytes);
+  }
+  stage.selected = stage.bytes;
+  stage.bytes = int_round_up(stage.bytes + (fields->topk ? 4 * keys : 0), VECTOR_BYTES);
+  return stage;
+}
+
+const CacheTensor *side_tensor(const Kernel *k, Side side) {
+  return side == SIDE_K ? &k->arguments->k : &k->arguments->v;
+}
+
+const CacheTensor *side_scales(const Kernel *k, Side side) {
+  return side == SIDE_K ? &k->arguments->k_scale : &k->arguments->v_scale;
+}
+
+typedef struct {
+  const TileKeys *tile;
+  const CacheTensor *tensor;
+  Value kv_head;
+} CacheRows;
+
+static RowSource find_cache_row(const void *context, int first, Value more) {
+  const CacheRows *rows = context;
+  CacheRow row = tile_row(rows->tile, first, 1, more);
+  return (RowSource){row.live, cache_address(rows->tensor, row, rows->kv_head)};
+}
+
+void cache_copy(const Kernel *k, const Plane *plane, Value at, Crew crew, const TileKeys *tile,
+                const CacheTensor *tensor, Value kv_head) {
+  plane_copy(k, plane, at, crew, find_cache_row, &(CacheRows){tile, tensor, kv_head});
+}
+
+void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const TileKeys *tile,
+                Value kv_head) {
+  for (Side s = 0; s < (k->fields->value_in_key ? SIDE_V : SIDE_COUNT); s++) {
+    cache_copy(k, &stage->sides[s].rows, at, crew, tile, side_tensor(k, s), kv_head);
+    if (stage->sides[s].scales.bytes)
+      cache_copy(k, &stage->sides[s].scales, at, crew, tile, side_scales(k, s), kv_head);
+  }
+  int keys = stage->sides[SIDE_K].rows.rows;
+  for (int first = 0; first < keys && k->fields->topk; first += WARP)
+    store_shared(k->b, lt(crew.thread, int_min(keys - first, WARP)),
+                 add(mad(crew.thread, 4, at), stage->selected + 4 * first), tile->keys[first / WARP]);
+}
+
+Value *token_scales(const Kernel *k, const StageSide *side, Value at, Value first, const int *offsets,
+                    int count) {
+  if (!side->scales.bytes || coefficients_of(side) != COEFFICIENTS_SCALE_BESIDE)
+    return NULL;
+  Value *scales = NEW_VALUES(k, count);
+  for (int i = 0; i < count; i++) {
+    Value address = plane_address(k, &side->scales, at, add(first, offsets[i]), const_i32(0));
+    scales[i] = real_of_word(k->b, side->scales.row_bytes == 4 ? DTYPE_F32 : k->fields->scale_dtype,
+                             load_shared_words(k->b, ALWAYS, address, side->scales.row_bytes, NULL));
+  }
+  return scales;
+}
+
+Value head_scale(const Kernel *k, Side side, Value kv_head) {
+  StageSide stored = side_of(k->fields, side);
+  if (coefficients_of(&stored) != COEFFICIENTS_SCALE_BESIDE || k->fields->kv_scaling == SCALING_TOKEN)
+    return const_f32(1);
+  const CacheTensor *scales = side_scales(k, side);
+  Value address = step_address(scales->base, kv_head, scales->head_stride);
+  Dtype dtype = k->fields->scale_dtype;
+  return real_of_word(k->b, dtype,
+                      load_global_words(k->b, ALWAYS, address, dtype_bytes(dtype), CACHING_PLAIN, NULL));
+}

@@ -1,0 +1,148 @@
+#include "lowering/parts/warp_operands.h"
+
+static const FormatInfo *info_of(const StageSide *side) { return format_info(side->format.kind); }
+
+RowUnits row_units(const StageSide *side) {
+  int elements = format_unit_elements(side->format);
+  RowUnits row = {.first_unit = side->first / elements, .pairs_per_unit = elements / 8};
+  if (row.pairs_per_unit == 1)
+    row.first_unit -= row.first_unit % 2;
+  row.fragments = int_ceil_div(
+      (int_ceil_div(side->first + side->elements, elements) - row.first_unit) * row.pairs_per_unit, 2);
+  row.units = row.fragments * 2 / row.pairs_per_unit;
+  return row;
+}
+
+int stream_element(const StageSide *side, int pair) {
+  RowUnits row = row_units(side);
+  return format_element(side->format, row.first_unit + pair / row.pairs_per_unit, pair % row.pairs_per_unit);
+}
+
+bool has_shift(const StageSide *side) {
+  Coefficients coefficients = info_of(side)->coefficients;
+  return coefficients == COEFFICIENTS_AFFINE_BESIDE || coefficients == COEFFICIENTS_AFFINE_HEADER;
+}
+
+Value read_coefficients(const Kernel *k, const StageSide *side, Value at, Value key, Value group) {
+  const Plane *plane = side->scales.bytes ? &side->scales : &side->rows;
+  Value address = plane_address(k, plane, at, key, mul(group, format_coefficient_step(side->format)));
+  return load_shared_words(k->b, ALWAYS, address, has_shift(side) ? 4 : 2, NULL);
+}
+
+// `bytes` of a unit, `lane_byte` into it. Past the row's end a packed format gives zeros, as padding does.
+static Value read_packed(const Kernel *k, const StageSide *side, Value at, Value key, int unit,
+                         Value lane_byte, int bytes) {
+  int offset = format_unit_offset(side->format, unit), left = side->rows.row_bytes - offset;
+  Value address = add(plane_address(k, &side->rows, at, key, lane_byte), offset);
+  Value inside = left < VECTOR_BYTES ? lt(lane_byte, left) : ALWAYS;
+  if (bytes == 2 || (offset % 4 == 0 && side->rows.row_bytes % 4 == 0))
+    return load_shared_words(k->b, inside, address, bytes, NULL);
+  Value low = load_shared_words(k->b, inside, address, 2, NULL);
+  return low_halves(k->b, low, load_shared_words(k->b, inside, add(address, 2), 2, NULL));
+}
+
+// words[unit][half]: for keys 0 to 7 and 8 to 15 of up to two units.
+static void read_matrices(const Kernel *k, const StageSide *side, Value at, int first_key, int unit,
+                          bool transposed, int units, Value words[2][2]) {
+  Value corner =
+      plane_address(k, &side->rows, at, modulo(k->lane, 16), mul(divide(k->lane, 16), VECTOR_BYTES));
+  Value address = add(corner, first_key * side->rows.pitch + format_unit_offset(side->format, unit));
+  hw(k->b, LOAD_MATRIX, .in = {address}, .imm = {transposed}, .out = &words[0][0], .out_count = 2 * units);
+}
+
+// pairs[pair][term] of one word, or of an f32 format's two.
+static void unpack(const Kernel *k, const StageSide *side, const Value *words, int terms,
+                   Value pairs[][MAX_TERMS]) {
+  const FormatInfo *info = info_of(side);
+  Value unpacked[MAX_UNPACKED_PAIRS] = {words[0]};
+  if (info->bits == 32) {
+    split_pair(k->b, info->operand, as_f32(words[0]), as_f32(words[1]), terms, pairs[0]);
+    return;
+  }
+  if (info->unpack)
+    info->unpack(k->b, k->operation->target, info->operand, words[0], unpacked);
+  for (int p = 0; p < 16 / info->bits; p++)
+    pairs[p][0] = unpacked[p];
+}
+
+int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, int unit,
+              Fragment *fragments) {
+  RowUnits row = row_units(side);
+  const FormatInfo *info = info_of(side);
+  int units = int_min(2, row.units - unit);
+  bool by_matrix = !format_is_packed(side->format) && info->bits < 32;
+  Value g = divide(k->lane, 4), c = modulo(k->lane, 4), matrices[2][2];
+  if (by_matrix)
+    read_matrices(k, side, at, first_key, unit, false, units, matrices);
+  for (int u = 0; u < units; u++)
+    for (int half = 0; half < 2; half++) {
+      Value key = add(g, first_key + 8 * half), words[2], pairs[MAX_UNPACKED_PAIRS][MAX_TERMS];
+      if (by_matrix)
+        words[0] = matrices[u][half];
+      else if (info->bits == 32)
+        load_shared_words(k->b, ALWAYS,
+                          add(plane_address(k, &side->rows, at, key, mul(c, 8)),
+                              format_unit_offset(side->format, unit + u)),
+                          8, words);
+      else
+        words[0] = read_packed(k, side, at, key, unit + u, mul(c, 4), 4);
+      unpack(k, side, words, info->terms, pairs);
+      for (int p = 0, pair = u * row.pairs_per_unit; p < row.pairs_per_unit; p++, pair++)
+        for (int term = 0; term < info->terms; term++)
+          fragments[pair / 2].terms[term][pair % 2 * 2 + half] = pairs[p][term];
+    }
+  return units * row.pairs_per_unit / 2;
+}
+
+// The pairs hold two keys' elements, from halfword g of a unit.
+static void apply_coefficients(const Kernel *k, const StageSide *side, Value at, const Value keys[2],
+                               int unit, Value pairs[][MAX_TERMS]) {
+  int group_elements = format_group_elements(side->format, side->dim),
+      unit_elements = format_unit_elements(side->format);
+  int first = unit * unit_elements, last = int_min(first + unit_elements, side->dim) - 1;
+  Value group = const_i32(first / group_elements);
+  if (last / group_elements != first / group_elements)
+    group = divide(minimum(mad(divide(k->lane, 4), format_halfword_step(side->format), first), last),
+                   group_elements);
+  Value low = read_coefficients(k, side, at, keys[0], group),
+        high = read_coefficients(k, side, at, keys[1], group);
+  Value scales = low_halves(k->b, low, high),
+        shifts = has_shift(side) ? high_halves(k->b, low, high) : const_i32(0);
+  for (int p = 0; p < unit_elements / 8; p++)
+    pairs[p][0] = pair_fma(k->b, OPERAND_F16, pairs[p][0], scales, shifts);
+}
+
+int read_values(const Kernel *k, const StageSide *side, Value at, int first_key, int unit, int terms,
+                Fragment *fragments) {
+  RowUnits row = row_units(side);
+  const FormatInfo *info = info_of(side);
+  int units = int_min(2, row.units - unit);
+  bool by_matrix = !format_is_packed(side->format) && info->bits < 32;
+  Value g = divide(k->lane, 4), c = modulo(k->lane, 4), matrices[2][2];
+  unit += row.first_unit;
+  if (by_matrix)
+    read_matrices(k, side, at, first_key, unit, true, units, matrices);
+  for (int u = 0; u < units; u++)
+    for (int half = 0; half < 2; half++) {
+      Value keys[2], words[2], pairs[MAX_UNPACKED_PAIRS][MAX_TERMS];
+      for (int i = 0; i < 2; i++) {
+        keys[i] = add(mul(c, 2), first_key + 8 * half + i);
+        if (by_matrix)
+          words[i] = matrices[u][half];
+        else if (info->bits == 32)
+          words[i] = load_shared(k->b, add(plane_address(k, &side->rows, at, keys[i], mul(g, 4)),
+                                           format_unit_offset(side->format, unit + u)));
+        else
+          words[i] = read_packed(k, side, at, keys[i], unit + u, mul(g, 2), 2);
+      }
+      if (format_is_packed(side->format))
+        words[0] = low_halves(k->b, words[0], words[1]);
+      unpack(k, side, words, terms, pairs);
+      if (format_group_elements(side->format, side->dim))
+        apply_coefficients(k, side, at, keys, unit + u, pairs);
+      for (int p = 0, pair = u * row.pairs_per_unit; p < row.pairs_per_unit; p++, pair++)
+        for (int term = 0; term < terms; term++)
+          fragments[pair / 2].terms[term][half * 2 + pair % 2] = pairs[p][term];
+    }
+  return units * row.pairs_per_unit / 2;
+}

@@ -1,0 +1,120 @@
+#include "lowering/parts/warpgroup_products.h"
+
+#include "lowering/parts/numbers.h"
+
+enum { SLAB_STEPS = LINE_BYTES / SECTOR_BYTES, CORE_ROWS = 8 };
+
+ScoreLayout warpgroup_layout(const Kernel *k, Value first_row, int keys) {
+  ScoreLayout layout = {
+      .row_count = 2, .key_count = keys / 4, .lane_key = mul(modulo(k->lane, 4), 2), .peer_mask = 3};
+  for (int r = 0; r < 2; r++)
+    layout.rows[r] = add(add(first_row, divide(k->lane, 4)), CORE_ROWS * r);
+  for (int i = 0; i < layout.key_count; i++)
+    layout.key_offsets[i] = i / 2 * 8 + i % 2;
+  return layout;
+}
+
+// In units of 16 bytes: the address, the step between slabs at bit 16, and the step between eight rows at
+// bit 32. Bit 62 selects the 128-byte swizzle.
+static Value descriptor(const Plane *plane, Value at, int offset) {
+  int64_t slab = plane->rows * LINE_BYTES, high = (int64_t)CORE_ROWS * LINE_BYTES / 16 << 32 | 1LL << 62;
+  return bit_or(to_u64(add(shr(at, 4), (plane->offset + offset) / 16 + (slab / 16 << 16))), high);
+}
+
+static int step_offset(const Plane *plane, int step) {
+  return step / SLAB_STEPS * plane->rows * LINE_BYTES + step % SLAB_STEPS * SECTOR_BYTES;
+}
+
+static Value *through(const Kernel *k, HwOp op, const Value *values, int count, int immediate) {
+  Value *results = NEW_VALUES(k, count);
+  build_hw(k->b, op, __FILE__, __LINE__,
+           &(HwCall){.rest = values, .rest_count = count, .imm = {immediate}, .out = results});
+  return results;
+}
+
+Pending start_dot_products(const Kernel *k, const Plane *queries, Value queries_at, const Plane *keys,
+                           Value keys_at) {
+  Pending dots = {NULL, keys->rows / 2};
+  through(k, HW_WGMMA_FENCE, NULL, 0, 0);
+  for (int step = 0; step < int_ceil_div(k->fields->head_dim, WGMMA_DEPTH); step++) {
+    Value a = descriptor(queries, queries_at, step_offset(queries, step)), *sums = NEW_VALUES(k, dots.count);
+    hw(k->b, WGMMA_SS, .in = {a, descriptor(keys, keys_at, step_offset(keys, step))}, .rest = dots.values,
+       .rest_count = step ? dots.count : 0, .imm = {operand_of(k->fields->dtype), keys->rows, step > 0},
+       .out = sums, .out_count = dots.count);
+    dots.values = sums;
+  }
+  hw(k->b, WGMMA_COMMIT, .imm = {0});
+  return dots;
+}
+
+Pending start_weighted_values(const Kernel *k, Value *sums, Value *weights, const Plane *values,
+                              Value values_at) {
+  int columns = k->fields->value_dim, count = columns / 2;
+  weights = through(k, HW_PIN, weights, values->rows / 4, 0);
+  sums = through(k, HW_WGMMA_FENCE, sums, count, 0);
+  for (int key = 0; key < values->rows; key += WGMMA_DEPTH, weights += 4) {
+    Value *before = sums;
+    sums = NEW_VALUES(k, count);
+    hw(k->b, WGMMA_RS,
+       .in = {weights[0], weights[1], weights[2], weights[3],
+              descriptor(values, values_at, key * LINE_BYTES)},
+       .rest = before, .rest_count = count, .imm = {operand_of(k->fields->dtype), columns, true, true},
+       .out = sums);
+  }
+  hw(k->b, WGMMA_COMMIT, .imm = {0});
+  return (Pending){sums, count};
+}
+
+Value *await_product(const Kernel *k, Pending pending, int later) {
+  return through(k, HW_WGMMA_WAIT, pending.values, pending.count, later);
+}
+
+static int place_by_rows(int index, int count) {
+  return accumulator_row(index) * count / 2 + index / 4 * 2 + index % 2;
+}
+
+Value *by_rows(const Kernel *k, const Value *accumulators, int count) {
+  Value *rows = NEW_VALUES(k, count);
+  for (int i = 0; i < count; i++)
+    rows[place_by_rows(i, count)] = accumulators[i];
+  return rows;
+}
+
+Value *weights_as_operand(const Kernel *k, const Value *weights, int keys) {
+  int count = keys / 2;
+  Value *words = NEW_VALUES(k, count / 2);
+  weights = through(k, HW_PIN, weights, count, 0);
+  for (int i = 0; i < count; i += 2)
+    words[i / 2] = pack_pair(k->b, operand_of(k->fields->dtype), weights[place_by_rows(i, count)],
+                             weights[place_by_rows(i + 1, count)]);
+  return words;
+}
+
+// Word i of lane c of a quad changes places with word c of lane i.
+static void transpose_in_quad(const Kernel *k, Value *words) {
+  for (int bit = 1; bit < 4; bit *= 2) {
+    Value upper = ne(bit_and(k->lane, bit), 0);
+    for (int i = 0; i < 4; i++)
+      if (!(i & bit)) {
+        Value received = shuffle_xor(k->b, choose(upper, words[i], words[i + bit]), bit);
+        words[i] = choose(upper, received, words[i]);
+        words[i + bit] = choose(upper, words[i + bit], received);
+      }
+  }
+}
+
+void store_row(const Kernel *k, Value guard, Value address, Dtype dtype, const Value *values, int count) {
+  int pair_bytes = 2 * dtype_bytes(dtype), run_bytes = 4 * pair_bytes, run = 0;
+  Value *words = NEW_VALUES(k, count), quad_lane = modulo(k->lane, 4);
+  words_of_reals(k->b, dtype, values, count, words);
+  // A quad's pairs of 16-bit numbers fill only half a sector, so each lane first collects a whole run of
+  // eight.
+  for (; run_bytes < SECTOR_BYTES && run + 4 <= count / 2; run += 4) {
+    transpose_in_quad(k, words + run);
+    store_global_words(k->b, guard, add(step_address(address, quad_lane, run_bytes), run * run_bytes),
+                       VECTOR_BYTES, words + run);
+  }
+  for (; run < count / 2; run++)
+    store_global_words(k->b, guard, add(step_address(address, quad_lane, pair_bytes), run * run_bytes),
+                       pair_bytes, words + run * pair_bytes / 4);
+}

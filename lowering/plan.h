@@ -1,0 +1,62 @@
+// The plan: the one place where a description's variants meet a target's limits.
+#pragma once
+
+#include "dialect/target.h"
+#include "frontend/description.h"
+
+#include <mlir-c/IR.h>
+
+typedef enum { SCHEDULE_NONE, SCHEDULE_STREAMING, SCHEDULE_HOPPER } Schedule;
+
+// A call runs one of `decode` and `draft` for the sequences whose query rows fit it, and `prefill` for the
+// rest.
+typedef enum { ROLE_DECODE, ROLE_DRAFT, ROLE_PREFILL, ROLE_COUNT } Role;
+
+typedef struct {
+  int schedule;
+  int rows;     // query rows of one KV head in a work item
+  int keys;     // in a tile
+  int key_step; // tiles start at multiples of this
+  int stages;   // tiles in shared memory at once
+  int threads, blocks_per_sm, shared_bytes;
+  int resident;     // blocks that an SM has registers for: the next launch's may join this one's
+  int merges_apart; // splits are joined by a launch of their own
+
+  // Streaming. A team of warps shares its tiles; each warp has its own rows.
+  int warp_rows, team_warps, teams;
+  int gang;           // the most teams that walk the same keys of neighbouring heads
+  int shared_queries; // Q's fragments stay in shared memory
+
+  // Hopper
+  int consumers; // warpgroups that multiply
+  int query_stages;
+  int box_rows; // keys in one bulk copy; 0: the threads copy
+  int producer_registers;
+  int ping_pong;
+  int late_wait; // for the values' product, after the exponentials
+} KernelPlan;
+
+// How the scheduler cuts a batch's decodes, in steps: the time that a block takes for a tile in each team.
+typedef struct {
+  int item_steps;     // what starting and finishing an item costs
+  int least_share;    // of a block
+  int least_piece;    // a cut that would leave less is not made
+  int steps_per_gang; // a share must grow by this for a gang to be worth one more split
+  int most_splits;
+} LinePlan;
+
+typedef struct {
+  KernelPlan kernels[ROLE_COUNT];
+  LinePlan line;
+} Plan;
+
+const char *role_name(Role role);
+void plan_write(MlirOperation operation, const Plan *plan);
+// False, with a diagnostic, if the operation has no whole plan.
+bool plan_read(MlirOperation operation, Plan *plan);
+
+static inline int group_size(const Fields *fields) { return fields->heads / fields->kv_heads; }
+// A sequence's queries are packed as rows, token by token. With `topk` no item holds two tokens.
+static inline int rows_per_token(const Fields *fields, const KernelPlan *plan) {
+  return fields->topk ? int_round_up(group_size(fields), plan->rows) : group_size(fields);
+}

@@ -1,0 +1,142 @@
+#include "lowering/scheduler/work_list.h"
+
+#include "lowering/parts/merge.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+enum { SIGNATURE_AT = 4, QUEUE_WORDS_AT = 8, HEADER_BYTES = 32 };
+
+// Hands out consecutive parts of a buffer, as offsets.
+static Value reserve(Value *size, Value count, Value bytes_each) {
+  Value offset = *size;
+  *size = add(offset, bit_and(mad(count, bytes_each, VECTOR_BYTES - 1), -VECTOR_BYTES));
+  return offset;
+}
+
+static void choose_roles(const Operation *operation, WorkList *list) {
+  const Arguments *a = &operation->arguments;
+  const KernelPlan *plans = operation->plan.kernels;
+  const KernelPlan *line = plans[ROLE_DRAFT].schedule ? &plans[ROLE_DRAFT] : &plans[ROLE_DECODE];
+  Value attends = both(a->attends, gt(a->tokens, 0));
+  Value most_rows = mul(to_i64(a->max_q_len), group_size(&operation->fields));
+  Value fits_decode = le(most_rows, plans[ROLE_DECODE].rows);
+  Value needs_pool = both(plans[ROLE_PREFILL].schedule != SCHEDULE_NONE, gt(most_rows, line->rows));
+  Value needs_line = either(invert(needs_pool), a->q_offsets.present);
+  Value drafts = both(line == &plans[ROLE_DRAFT], invert(fits_decode));
+
+  Queue *queue = &list->queues[QUEUE_LINE];
+  *queue = (Queue){.kind = QUEUE_LINE, .plan = line, .runs = both(attends, needs_line)};
+  queue->rows = choose(drafts, const_i32(line->rows), plans[ROLE_DECODE].rows);
+  list->role_runs[ROLE_DECODE] = both(queue->runs, invert(drafts));
+  list->role_runs[ROLE_DRAFT] = both(queue->runs, drafts);
+
+  queue = &list->queues[QUEUE_POOL];
+  *queue = (Queue){.kind = QUEUE_POOL, .runs = both(attends, needs_pool)};
+  queue->plan = plans[ROLE_PREFILL].schedule ? &plans[ROLE_PREFILL] : NULL;
+  queue->rows = const_i32(plans[ROLE_PREFILL].rows);
+  list->role_runs[ROLE_PREFILL] = queue->runs;
+}
+
+static Value most_row_tiles(const Operation *operation, const WorkList *list, const Queue *queue) {
+  const Fields *fields = &operation->fields;
+  Value rows = mul(to_i64(operation->arguments.tokens), rows_per_token(fields, queue->plan));
+  Value tiles = add(divide(rows, queue->rows), list->sequence_count);
+  if (queue->kind == QUEUE_LINE) // beside a pool it takes no more than a tile from each
+    tiles = choose(list->queues[QUEUE_POOL].runs, to_i64(list->sequence_count), tiles);
+  return choose(queue->runs, tiles, 0);
+}
+
+// The scheduler's own rules bound how many splits there are, whatever the lengths.
+static Value most_slots(const Operation *operation, const WorkList *list, Queue *queue, Value row_tiles) {
+  const Fields *fields = &operation->fields;
+  const Arguments *a = &operation->arguments;
+  Value forced = gt(list->forced_splits, 0), keys = fields->topk ? a->topk : a->max_kv_len;
+  if (operation->facts.most_keys && !fields->topk)
+    keys = to_i32(minimum(to_i64(keys), add(to_i64(queue->rows), operation->facts.most_keys)));
+  Value gangs = mul(row_tiles, fields->kv_heads / queue->plan->gang), automatic;
+  if (queue->kind == QUEUE_LINE) {
+    const LinePlan *line = &operation->plan.line;
+    Value tiles = add(divide(keys, queue->plan->keys), 2 * operation->facts.range_count);
+    automatic = fields->batch_invariant
+                    ? mul(gangs, minimum(ceil_div(tiles, line->least_share), line->most_splits))
+                    : mul(to_i64(queue->blocks), 2);
+    queue->may_split = queue->runs;
+  } else {
+    Value even_shares = invert(a->q_offsets.present);
+    Value plenty =
+        ge(mul(to_i64(a->tokens), fields->heads), mul(to_i64(queue->blocks), 8 * queue->plan->rows));
+    Value worth_it = both(ge(keys, 2 * POOL_LEAST_PIECE), invert(both(even_shares, plenty)));
+    automatic = mul(to_i64(queue->blocks), POOL_MOST_WAVES);
+    queue->may_split = both(queue->runs, either(forced, both(!fields->batch_invariant, worth_it)));
+  }
+  return choose(queue->may_split, choose(forced, mul(gangs, list->forced_splits), automatic), 0);
+}
+
+static Value signature_of(const Operation *operation, const WorkList *list) {
+  const Arguments *a = &operation->arguments;
+  const Value shapes[] = {a->tokens,
+                          a->batch,
+                          a->capacity,
+                          a->max_q_len,
+                          a->topk,
+                          a->max_kv_len,
+                          list->forced_splits,
+                          to_i32(a->q_offsets.present),
+                          list->queues[QUEUE_LINE].blocks};
+  const char *name = operation->fields.name;
+  XXH32_hash_t hash = XXH32(&operation->plan, sizeof operation->plan, (unsigned)item_bytes(operation));
+  hash = XXH32(name, strlen(name),
+               hash + (unsigned)(operation->fields.heads * 1021 + operation->fields.kv_heads));
+  Value signature = const_i32(hash);
+  for (int i = 0; i < COUNT_OF(shapes); i++) {
+    signature = mul(bit_xor(signature, shapes[i]), const_i32(0x9e3779b1));
+    signature = bit_xor(signature, shr(signature, 15));
+  }
+  return signature;
+}
+
+WorkList work_list_declare(Operation *operation) {
+  const Arguments *a = &operation->arguments;
+  Builder *host = operation->host;
+  WorkList list = {.sequence_count = add(a->batch, 2),
+                   .forced_splits = minimum(a->splits, MAX_FORCED_SPLITS)};
+  choose_roles(operation, &list);
+
+  Value list_size = const_i64(HEADER_BYTES), space_size = const_i64(0), row_tiles = const_i64(0);
+  Value item = const_i64(item_bytes(operation));
+  for (Queue *queue = list.queues; queue < list.queues + QUEUE_COUNT && queue->plan; queue++) {
+    queue->blocks = to_i32(minimum(mul(launch_sm_count(host), queue->plan->blocks_per_sm), MAX_BLOCKS));
+    Value tiles = most_row_tiles(operation, &list, queue), slots = most_slots(operation, &list, queue, tiles);
+    Value items = mad(tiles, operation->fields.kv_heads, slots);
+    launch_require(host, le(items, MAX_LENGTH), "the call makes up to {} work items, more than 2^29", &items,
+                   1);
+    Value rows = minimum(mul(to_i64(a->max_q_len), group_size(&operation->fields)), queue->rows);
+    queue->slot_bytes = mul(rows, queue->plan->gang * part_row_bytes(&operation->fields));
+    queue->slots = reserve(&space_size, slots, queue->slot_bytes);
+    queue->first_items = reserve(&list_size, to_i64(queue->blocks), item);
+    queue->items = reserve(&list_size, items, item);
+    queue->slot_items = reserve(&list_size, slots, queue->plan->merges_apart ? item : const_i64(0));
+    queue->arrivals = reserve(&list_size, slots, const_i64(4));
+    row_tiles = add(row_tiles, tiles);
+  }
+  list.sequences = reserve(&list_size, to_i64(list.sequence_count), const_i64(SEQUENCE_BYTES));
+  list.row_tiles = reserve(&list_size, row_tiles, item);
+
+  Value base = launch_buffer(host, BUFFER_WORK_LIST, list_size);
+  Value workspace = launch_buffer(host, BUFFER_WORKSPACE, space_size);
+  operation->fault_word = base;
+  list.signature_word = add(base, SIGNATURE_AT);
+  list.signature = signature_of(operation, &list);
+  list.sequences = add(base, list.sequences);
+  list.row_tiles = add(base, list.row_tiles);
+  for (Queue *queue = list.queues; queue < list.queues + QUEUE_COUNT && queue->plan; queue++) {
+    Value *in_list[] = {&queue->first_items, &queue->items, &queue->slot_items, &queue->arrivals};
+    for (int i = 0; i < COUNT_OF(in_list); i++)
+      *in_list[i] = add(base, *in_list[i]);
+    queue->slots = add(workspace, queue->slots);
+    queue->slot_count = add(base, QUEUE_WORDS_AT + 8 * (int)queue->kind);
+    queue->ticket = add(queue->slot_count, 4);
+  }
+  return list;
+}

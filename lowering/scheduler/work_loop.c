@@ -1,0 +1,96 @@
+#include "lowering/scheduler/work_loop.h"
+
+#include "lowering/parts/merge.h"
+
+enum { HELD_BYTES = 8 };
+
+static Value holds_words(const Work *work) {
+  return lt(work->k->lane, item_bytes(work->k->operation) / HELD_BYTES);
+}
+
+static void hold_item(const Work *work, Value exists, Value address) {
+  const Kernel *k = work->k;
+  Value words[2];
+  load_global_words(k->b, both(exists, holds_words(work)), step_address(address, k->lane, HELD_BYTES),
+                    HELD_BYTES, CACHING_COHERENT, words);
+  set_all(work->held, words, 2);
+}
+
+static Value held_word(const Work *work, int offset) {
+  return shuffle_from(work->k->b, get(work->held[offset % HELD_BYTES / 4]), offset / HELD_BYTES);
+}
+
+// A pool beside a line starts once the line's kernel has waited, and runs beside it.
+static Value waits_first(const Work *work) {
+  return either(work->queue->kind == QUEUE_LINE, invert(work->list->queues[QUEUE_LINE].runs));
+}
+
+void work_await_inputs(const Work *work) {
+  IF (work->k->b, waits_first(work))
+    await_earlier_kernels(work->k);
+  admit_next_kernel(work->k);
+}
+
+void work_start(const Work *work) {
+  set(work->next, held_word(work, ITEM_OFFSET(next)));
+  set(work->end, held_word(work, ITEM_OFFSET(end)));
+  if (work->queue->kind == QUEUE_POOL)
+    IF (work->k->b, eq(held_word(work, ITEM_OFFSET(state)), STATE_NONE)) {
+      work_await_inputs(work);
+      work_claim(work);
+      work_fetch(work);
+    }
+}
+
+void work_publish(const Work *work, Value address) {
+  const Kernel *k = work->k;
+  _Static_assert(ITEM_OFFSET(state) % HELD_BYTES == 4, "the state is a lane's second word");
+  Value ended = both(ge(get(work->ticket), get(work->end)), eq(k->lane, ITEM_OFFSET(state) / HELD_BYTES));
+  Value words[2] = {get(work->held[0]), choose(ended, STATE_NONE, get(work->held[1]))};
+  store_shared_words(k->b, holds_words(work), mad(k->lane, HELD_BYTES, address), HELD_BYTES, words);
+}
+
+void work_claim(const Work *work) {
+  const Kernel *k = work->k;
+  if (work->queue->kind == QUEUE_LINE) {
+    set(work->ticket, get(work->next));
+    set(work->next, add(get(work->next), 1));
+    return;
+  }
+  // Every block draws one ticket too many, and the last of those returns the counter to zero.
+  Value last = sub(add(sub(get(work->end), get(work->next)), work->queue->blocks), 1);
+  set(work->ticket, atomic_global(k->b, ATOMIC_WRAP, eq(k->lane, 0), work->queue->ticket, last));
+}
+
+void work_fetch(const Work *work) {
+  const Kernel *k = work->k;
+  if (work->queue->kind == QUEUE_POOL)
+    set(work->ticket, add(shuffle_from(k->b, get(work->ticket), 0), get(work->next)));
+  Value index = get(work->ticket);
+  hold_item(work, lt(index, get(work->end)), item_address(k, work->queue->items, index));
+}
+
+bool emit_attention_kernel(const Operation *operation, const WorkList *list, Role role, ScheduleBody body) {
+  const KernelPlan *plan = &operation->plan.kernels[role];
+  Kernel kernel = kernel_open(operation, role_name(role), plan->threads, plan->resident), *k = &kernel;
+  Work work = {.k = k, .list = list, .queue = &list->queues[role_queue(role)], .plan = plan};
+  Var *cursor[] = {&work.held[0], &work.held[1], &work.next, &work.end, &work.ticket};
+  for (int i = 0; i < COUNT_OF(cursor); i++)
+    *cursor[i] = new_var(k->b, const_i32(-1));
+  hold_item(&work, ALWAYS, item_address(k, work.queue->first_items, k->block));
+  IF (k->b, eq(load_coherent(k->b, ALWAYS, list->signature_word), list->signature))
+    body(&work);
+  ELSE (k->b) {
+    await_earlier_kernels(k);
+    report_fault(k, eq(k->thread, 0), ATTNC_FAULT_STALE_WORK_LIST);
+    spoil_all_results(k, work.queue->blocks);
+  }
+  // Whatever waits for this kernel relies on its having waited too. A line's idle blocks may leave at
+  // once to make room for the pool, and a pool's need not stay for the line's: one block stays for all.
+  IF (k->b, either(waits_first(&work), eq(k->block, 0)))
+    await_earlier_kernels(k);
+  return kernel_close(k, (LaunchStep){.phase = PHASE_LAUNCH,
+                                      .condition = list->role_runs[role],
+                                      .blocks = work.queue->blocks,
+                                      .shared_bytes = plan->shared_bytes});
+}

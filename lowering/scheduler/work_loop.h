@@ -1,0 +1,27 @@
+// How a block gets its items. One warp holds the cursor, a few words of the next item in each lane.
+#pragma once
+
+#include "lowering/scheduler/work_list.h"
+
+typedef struct {
+  const Kernel *k;
+  const WorkList *list;
+  const Queue *queue;
+  const KernelPlan *plan;
+  Var held[2], next, end, ticket;
+} Work;
+
+// A schedule: given the block's Work, it runs items until there are none.
+typedef void (*ScheduleBody)(const Work *work);
+bool emit_attention_kernel(const Operation *operation, const WorkList *list, Role role, ScheduleBody body);
+
+// Before the block's first use of a tensor.
+void work_await_inputs(const Work *work);
+
+// The cursor's warp calls work_start, and then for each item work_publish, work_claim and work_fetch.
+// The last two only start their memory accesses, so put other work between them.
+void work_start(const Work *work);
+// Writes the item, or one in STATE_NONE, to shared memory.
+void work_publish(const Work *work, Value address);
+void work_claim(const Work *work);
+void work_fetch(const Work *work);

@@ -1,0 +1,96 @@
+#include "lowering/schedules/hopper.h"
+
+#include "lowering/scheduler/key_tiles.h"
+
+enum { ITEM_STAGES = 3, SM_REGISTERS = 65536, STORED_STAGES = 2 };
+
+bool hopper_widens(const Fields *fields) {
+  return format_info(fields->k_format.kind)->unpack || format_info(fields->v_format.kind)->unpack;
+}
+
+static void place_ring(HopperMemory *memory, RingName name, int slot_bytes, int stages) {
+  memory->rings[name].offset = memory->bytes;
+  memory->rings[name].slot_bytes = slot_bytes;
+  memory->rings[name].stages = stages;
+  memory->bytes += stages * slot_bytes;
+}
+
+HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
+  HopperMemory memory = {0};
+  int size = 0;
+  memory.queries = swizzled_plane(&size, plan->rows, 2 * fields->head_dim);
+  place_ring(&memory, RING_QUERIES, size, plan->query_stages);
+  for (Side s = 0; s < SIDE_COUNT; s++) {
+    StageSide *side = &memory.sides[s];
+    *side = side_of(fields, s);
+    size = 0;
+    side->rows = swizzled_plane(&size, plan->keys, 2 * side->elements);
+    place_ring(&memory, RING_KEYS + s, size, plan->stages);
+    if (has_token_scales(fields, s))
+      side->scales = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
+  }
+  if (hopper_widens(fields)) {
+    memory.stored = stage_layout(fields, plan->keys, false);
+    memory.stored_at = memory.bytes;
+    memory.bytes += STORED_STAGES * memory.stored.bytes;
+  }
+  memory.scales = memory.bytes;
+  memory.bytes += plan->stages * memory.scale_slot_bytes;
+  place_ring(&memory, RING_ITEMS, NOTES_AT + VECTOR_BYTES, ITEM_STAGES);
+  for (RingName name = 0; name < RING_COUNT; name++) {
+    memory.rings[name].barriers = memory.bytes;
+    memory.bytes += ring_barrier_bytes(memory.rings[name].stages);
+  }
+  return memory;
+}
+
+int hopper_shared_bytes(const Fields *fields, const KernelPlan *plan) {
+  return hopper_memory(fields, plan).bytes;
+}
+
+int hopper_consumer_registers(const KernelPlan *plan) {
+  int at_launch = SM_REGISTERS / plan->threads / 8 * 8;
+  return ((plan->consumers + 1) * at_launch - plan->producer_registers) / plan->consumers / 8 * 8;
+}
+
+KeyTile hopper_tile(const Hopper *h, const Item *item, Value step) {
+  return key_tile_at(h->k, h->plan, item, sub(sub(item->end_tile, 1), step));
+}
+
+Value tile_is_bulk(const Hopper *h, const Item *item, Value origin) {
+  return both(h->plan->box_rows > 0,
+              both(ge(origin, item->live_first), le(add(origin, h->plan->keys), item->live_end)));
+}
+
+Value scales_slot(const Hopper *h) {
+  Ring beside = h->rings[RING_KEYS];
+  beside.slots = add(h->k->shared, h->memory.scales);
+  beside.slot_bytes = h->memory.scale_slot_bytes;
+  return ring_slot(&beside);
+}
+
+void hopper_schedule(const Work *work) {
+  const Kernel *k = work->k;
+  const KernelPlan *plan = work->plan;
+  Hopper h = {.work = work, .k = k, .plan = plan, .memory = hopper_memory(k->fields, plan)};
+  int group_warps = WARPGROUP / WARP;
+  for (RingName name = 0; name < RING_COUNT; name++)
+    h.rings[name] = ring_open(k, add(k->shared, h.memory.rings[name].offset), h.memory.rings[name].slot_bytes,
+                              add(k->shared, h.memory.rings[name].barriers), h.memory.rings[name].stages);
+  IF (k->b, eq(k->thread, 0)) {
+    for (RingName name = 0; name < RING_COUNT; name++)
+      ring_init(&h.rings[name], name == RING_ITEMS ? 1 : group_warps,
+                group_warps * (plan->consumers + (name == RING_ITEMS)));
+    hw(k->b, FENCE_ASYNC, .imm = {0});
+  }
+  sync_threads(k->b, 0, k->threads);
+
+  IF (k->b, lt(k->warp, group_warps)) {
+    hw(k->b, SET_REGISTERS, .imm = {plan->producer_registers, false});
+    hopper_produce(&h);
+  }
+  ELSE (k->b) {
+    hw(k->b, SET_REGISTERS, .imm = {hopper_consumer_registers(plan), true});
+    hopper_consume(&h);
+  }
+}

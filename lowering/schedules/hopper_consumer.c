@@ -1,0 +1,184 @@
+// The Hopper schedule's multiplying warpgroups. While the tensor cores add one tile's values, the threads
+// take the next tile's softmax.
+#include "lowering/parts/merge.h"
+#include "lowering/parts/queries.h"
+#include "lowering/parts/warpgroup_products.h"
+#include "lowering/schedules/hopper.h"
+
+typedef struct {
+  const Hopper *h;
+  const Kernel *k;
+  Value number;    // of the warpgroup
+  Value first_row; // of the warp
+  ScoreLayout layout;
+  // For the current item
+  Item item;
+  Value queries_at, copied_by_threads;
+  Softmax softmax;
+  Var *sums, *weights;
+} Consumer;
+
+static int sum_count(const Consumer *c) { return c->k->fields->value_dim / 2; }
+static int weight_words(const Consumer *c) { return c->h->plan->keys / 4; }
+
+// With ping_pong the warpgroups start their products in turn, so that one's softmax hides behind another's.
+static void await_turn(const Consumer *c) {
+  if (c->h->plan->ping_pong)
+    sync_threads(c->k->b, add(c->number, FIRST_CONSUMER_BARRIER), 2 * WARPGROUP);
+}
+
+static void pass_turn(const Consumer *c) {
+  const KernelPlan *plan = c->h->plan;
+  if (plan->ping_pong)
+    hw(c->k->b, BARRIER_ARRIVE,
+       .in = {add(modulo(add(c->number, 1), plan->consumers), FIRST_CONSUMER_BARRIER)},
+       .imm = {2 * WARPGROUP});
+}
+
+static Value await_tile(const Consumer *c, Side side) {
+  Value at = ring_await_full(&c->h->rings[RING_KEYS + side]);
+  IF (c->k->b, c->copied_by_threads)
+    hw(c->k->b, FENCE_ASYNC, .imm = {0});
+  return at;
+}
+
+static Pending start_scores(const Consumer *c, Value keys_at) {
+  const HopperMemory *memory = &c->h->memory;
+  return start_dot_products(c->k, &memory->queries, c->queries_at, &memory->sides[SIDE_K].rows, keys_at);
+}
+
+static Pending start_values(const Consumer *c) {
+  const Kernel *k = c->k;
+  Value at = await_tile(c, SIDE_V), *sums = get_all(k, c->sums, sum_count(c));
+  return start_weighted_values(k, sums, get_all(k, c->weights, weight_words(c)),
+                               &c->h->memory.sides[SIDE_V].rows, at);
+}
+
+static void finish_values(const Consumer *c, Pending values) {
+  set_all(c->sums, await_product(c->k, values, 0), sum_count(c));
+  ring_release(&c->h->rings[RING_VALUES]);
+}
+
+// Turns a tile's dot products into weights, and frees its keys.
+static Value *weigh(Consumer *c, Value step, Pending scores, int later, Rescale *rescale) {
+  const Kernel *k = c->k;
+  const Hopper *h = c->h;
+  const ScoreLayout *layout = &c->layout;
+  Value *elements = by_rows(k, await_product(k, scores, later), scores.count), scales = scales_slot(h);
+  TileFacts facts = {.tile = hopper_tile(h, &c->item, step)};
+  facts.key_scales = token_scales(k, &h->memory.sides[SIDE_K], scales, layout->lane_key, layout->key_offsets,
+                                  layout->key_count);
+  facts.value_scales = token_scales(k, &h->memory.sides[SIDE_V], scales, layout->lane_key,
+                                    layout->key_offsets, layout->key_count);
+  ring_release(&h->rings[RING_KEYS]);
+  *rescale = softmax_step(&c->softmax, &facts, elements);
+  return elements;
+}
+
+static void keep_weights(const Consumer *c, const Value *weights) {
+  set_all(c->weights, weights_as_operand(c->k, weights, c->h->plan->keys), weight_words(c));
+}
+
+static void attend_to_tiles(Consumer *c) {
+  const Hopper *h = c->h;
+  Builder *b = c->k->b;
+  Rescale rescale;
+  keep_weights(c, weigh(c, const_i32(0), start_scores(c, await_tile(c, SIDE_K)), 0, &rescale));
+  FOR (b, step, 1, item_tiles(&c->item), 1) {
+    Value keys_at = await_tile(c, SIDE_K);
+    await_turn(c);
+    Pending scores = start_scores(c, keys_at);
+    Pending values = start_values(c);
+    pass_turn(c);
+    Value *weights = weigh(c, step, scores, 1, &rescale);
+    if (h->plan->late_wait) { // ptxas lifts the wait above the exponentials unless a branch lies between
+      hw(b, PIN, .rest = weights, .rest_count = scores.count, .out = weights);
+      ring_await_full(&h->rings[RING_VALUES]);
+    }
+    finish_values(c, values);
+    keep_weights(c, weights);
+    IF (b, rescale.needed)
+      for (int i = 0; i < sum_count(c); i++)
+        set(c->sums[i], mul(get(c->sums[i]), rescale.factors[accumulator_row(i)]));
+  }
+  ring_release(&h->rings[RING_QUERIES]);
+  finish_values(c, start_values(c));
+}
+
+static void store_rows(const Consumer *c, Value slot) {
+  const Kernel *k = c->k;
+  const Fields *fields = k->fields;
+  int count = sum_count(c) / 2;
+  Item item = item_read(k, slot);
+  Value notes = load_shared(k->b, add(slot, NOTES_AT)),
+        *sums = by_rows(k, get_all(k, c->sums, sum_count(c)), sum_count(c));
+  for (int r = 0; r < 2; r++, sums += count) {
+    Query query = item_query(k, c->h->plan, &item, item.kv_head, c->layout.rows[r]);
+    RowTotals totals = softmax_totals(&c->softmax, r);
+    Value spoiled = row_is_spoiled(k, &item, &query, ne(bit_and(notes, NOTE_SPOILED), 0),
+                                   ne(bit_and(notes, NOTE_BAD_KEYS), 0));
+    Value sum = choose(spoiled, NAN, totals.sum), exists = lt(c->layout.rows[r], item.rows);
+    Value leads = both(exists, eq(c->layout.lane_key, 0)), whole = eq(item.splits, 1);
+    RowResult result = finish_row(k, query.h, totals.top, sum);
+    Value factor = mul(totals.value_factor, choose(whole, result.factor, 1.0));
+    for (int i = 0; i < count; i++)
+      sums[i] = mul(sums[i], factor);
+    IF (k->b, whole) {
+      store_row(k, exists, token_address(&k->arguments->out, query.b, query.token, query.h),
+                fields->out_dtype, sums, count);
+      store_lse(k, leads, &query, result.lse);
+    }
+    ELSE (k->b) {
+      Value row = step_address(slot_address(c->h->work->queue, &item, item.split), c->layout.rows[r],
+                               part_row_bytes(fields));
+      store_row(k, exists, row, DTYPE_F32, sums, count);
+      store_global_words(k->b, leads, add(row, part_stats_offset(fields)), 8, ((Value[]){totals.top, sum}));
+    }
+  }
+}
+
+static void attend_to_item(Consumer *c) {
+  const Hopper *h = c->h;
+  const Kernel *k = c->k;
+  const Item *item = &c->item;
+  Builder *b = k->b;
+  Value at = ring_await_full(&h->rings[RING_QUERIES]), tiles = item_tiles(item);
+  Scale scale = scale_of(k, item->kv_head);
+  c->softmax = softmax_open(k, h->plan, item, &c->layout, item->kv_head, scale.magnitude);
+  c->queries_at = mad(c->number, WGMMA_ROWS * LINE_BYTES, at);
+  Value all_bulk = both(tile_is_bulk(h, item, hopper_tile(h, item, const_i32(0)).origin),
+                        tile_is_bulk(h, item, hopper_tile(h, item, sub(tiles, 1)).origin));
+  c->copied_by_threads = both(!hopper_widens(k->fields), invert(all_bulk));
+  IF (b, queries_need_adjusting(k, scale)) {
+    queries_adjust(k, &(QueryRows){&h->memory.queries, at, h->plan, item, item->kv_head, const_i32(0)},
+                   c->first_row, WARP_ROWS, scale);
+    hw(b, FENCE_ASYNC, .imm = {0});
+    sync_threads(b, add(c->number, FIRST_CONSUMER_BARRIER + h->plan->consumers), WARPGROUP);
+  }
+  hw(b, FENCE_ASYNC, .imm = {0});
+  c->sums = new_vars(k, sum_count(c), const_f32(0));
+  c->weights = new_vars(k, weight_words(c), const_i32(0));
+  IF (b, gt(tiles, 0))
+    attend_to_tiles(c);
+  ELSE (b)
+    ring_release(&h->rings[RING_QUERIES]);
+}
+
+void hopper_consume(const Hopper *h) {
+  const Kernel *k = h->k;
+  Value warp = sub(k->warp, WARPGROUP / WARP);
+  Consumer c = {.h = h, .k = k, .number = divide(warp, WARPGROUP / WARP), .first_row = mul(warp, WARP_ROWS)};
+  c.layout = warpgroup_layout(k, c.first_row, h->plan->keys);
+  IF (k->b, eq(c.number, h->plan->consumers - 1))
+    pass_turn(&c);
+  LOOP (k->b) {
+    Value slot = ring_await_full(&h->rings[RING_ITEMS]);
+    c.item = item_read(k, slot);
+    loop_while(k->b, ne(c.item.state, STATE_NONE));
+    attend_to_item(&c);
+    store_rows(&c, slot);
+    ring_release(&h->rings[RING_ITEMS]);
+  }
+  IF (k->b, eq(c.number, 0))
+    await_turn(&c); // takes back the turn that nobody will use
+}

@@ -1,0 +1,224 @@
+// The Hopper schedule's loading warpgroup.
+#include "lowering/parts/numbers.h"
+#include "lowering/parts/queries.h"
+#include "lowering/scheduler/key_tiles.h"
+#include "lowering/schedules/hopper.h"
+
+enum { WARPS = WARPGROUP / WARP, SLAB_ELEMENTS = LINE_BYTES / 2, CLAIM_AHEAD = 3 };
+
+typedef struct {
+  const Hopper *h;
+  const Kernel *k;
+  Crew crew;
+  Value maps[SIDE_COUNT];
+  Value notes;
+  Item item;
+  KeyFinder finder;
+} Producer;
+
+static Value tensor_map_of(const Hopper *h, Side side) {
+  const Arguments *a = h->k->arguments;
+  const CacheTensor *tensor = side_tensor(h->k, side);
+  // A map cannot be empty. Nothing is read from an empty cache.
+  Value empty = either(eq(a->blocks, 0), eq(a->block_rows, 0));
+  Value blocks = h->k->fields->page_size ? a->blocks : a->batch;
+  return launch_tensor_map(
+      h->k->operation->host,
+      (TensorMap){.base = choose(empty, h->k->operation->fault_word, tensor->base),
+                  .element_bytes = 2,
+                  .rank = 4,
+                  .extent = {const_i64(h->memory.sides[side].elements), to_i64(maximum(a->block_rows, 1)),
+                             const_i64(h->k->fields->kv_heads), to_i64(maximum(blocks, 1))},
+                  .stride = {const_i64(2), tensor->row_stride, tensor->head_stride, tensor->block_stride},
+                  .box = {SLAB_ELEMENTS, h->plan->box_rows, 1, 1},
+                  .swizzle_bytes = LINE_BYTES,
+                  .l2_promotion_bytes = LINE_BYTES});
+}
+
+// The warps share the tile's boxes evenly, or if there are few of them, the first takes all.
+static void copy_in_bulk(const Producer *p, Side side, Value at, const TileKeys *tile) {
+  const Kernel *k = p->k;
+  const Plane *plane = &p->h->memory.sides[side].rows;
+  int box_rows = p->h->plan->box_rows, boxes = plane->rows / box_rows,
+      slabs = int_ceil_div(plane->row_bytes, LINE_BYTES);
+  Value own_boxes = add(to_i32(lt(k->warp, boxes % WARPS)), boxes / WARPS);
+  Value barrier = ring_expect(&p->h->rings[RING_KEYS + side], mul(own_boxes, box_rows * slabs * LINE_BYTES));
+  Value policy = hw(k->b, CACHE_POLICY, .imm = {EVICT_NORMAL});
+  for (int first = 0; first < boxes; first += WARPS) {
+    Value box = add(k->warp, first);
+    IF (k->b, first + WARPS <= boxes ? ALWAYS : lt(box, boxes)) {
+      CacheRow row =
+          tile_row(tile, first * box_rows, int_min(WARPS, boxes - first) * box_rows, mul(k->warp, box_rows));
+      Value coordinates[4] = {const_i32(0), row.row, p->item.kv_head, row.block};
+      IF (k->b, hw(k->b, ELECT, .imm = {0}))
+        for (int slab = 0; slab < slabs; slab++) {
+          coordinates[0] = const_i32(slab * SLAB_ELEMENTS);
+          Value to = add(mad(box, box_rows * LINE_BYTES, at), slab * plane->rows * LINE_BYTES);
+          hw(k->b, TENSOR_LOAD, .in = {to, p->maps[side], barrier, policy}, .rest = coordinates,
+             .rest_count = 4, .imm = {4});
+        }
+    }
+  }
+}
+
+static void request_step(const Producer *p, Value step) {
+  key_finder_request(&p->finder, lt(step, item_tiles(&p->item)), hopper_tile(p->h, &p->item, step).origin,
+                     CACHING_PLAIN);
+}
+
+// Bad keys are noted before their tile is full, and so before its rows are finished.
+static TileKeys take_step(const Producer *p, Value step) {
+  TileKeys tile = key_finder_take(&p->finder);
+  request_step(p, add(step, 1));
+  atomic_shared(p->k->b, ATOMIC_OR, get(p->finder.met_bad_key), p->notes, NOTE_BAD_KEYS);
+  return tile;
+}
+
+static void copy_step(const Producer *p, Value step) {
+  const Kernel *k = p->k;
+  TileKeys tile = take_step(p, step);
+  for (Side side = 0; side < SIDE_COUNT; side++) {
+    const Ring *ring = &p->h->rings[RING_KEYS + side];
+    Value at = ring_await_vacant(ring);
+    IF (k->b, tile_is_bulk(p->h, &p->item, tile.origin))
+      if (p->h->plan->box_rows)
+        copy_in_bulk(p, side, at, &tile);
+    ELSE (k->b) {
+      cache_copy(k, &p->h->memory.sides[side].rows, at, p->crew, &tile, side_tensor(k, side),
+                 p->item.kv_head);
+      ring_fill_after_copies(ring);
+    }
+  }
+}
+
+// An 8-bit cache
+
+static Value stored_stage(const Producer *p, Value step) {
+  return mad(bit_and(step, 1), p->h->memory.stored.bytes, add(p->k->shared, p->h->memory.stored_at));
+}
+
+static void copy_stored_step(const Producer *p, Value step) {
+  IF (p->k->b, lt(step, item_tiles(&p->item))) {
+    TileKeys tile = take_step(p, step);
+    stage_copy(p->k, &p->h->memory.stored, stored_stage(p, step), p->crew, &tile, p->item.kv_head);
+  }
+  copy_commit(p->k->b);
+}
+
+static void widen_eight(const Kernel *k, const StageSide *side, Value from, Value *words) {
+  const FormatInfo *info = format_info(side->format.kind);
+  Value bytes[2];
+  load_shared_words(k->b, ALWAYS, from, info->bits, info->unpack ? bytes : words);
+  for (int i = 0; i < 2 && info->unpack; i++) // unpacking pairs a word's halves; neighbours are wanted
+    info->unpack(k->b, k->operation->target, operand_of(k->fields->dtype),
+                 permute_bytes(k->b, bytes[i], 0, 0x3120), words + 2 * i);
+}
+
+static void widen_rows(const Producer *p, Side side, Value from, Value to) {
+  const Kernel *k = p->k;
+  const StageSide *stored = &p->h->memory.stored.sides[side];
+  const Plane *plane = &p->h->memory.sides[side].rows;
+  int lanes = LINE_BYTES / VECTOR_BYTES, rows_at_once = WARPGROUP / lanes,
+      bits = format_info(stored->format.kind)->bits;
+  // Two rows that a half-warp reads together take opposite slabs, which lie in different banks.
+  int slabs = int_ceil_div(plane->pieces, lanes);
+  Value row = divide(k->thread, lanes), crossed = slabs % 2 ? const_i32(0) : bit_and(row, 1);
+  FOR (k->b, first, 0, plane->rows, 2 * rows_at_once)
+    for (int more = 0; more < 2 * rows_at_once; more += rows_at_once)
+      for (int slab = 0; slab < slabs; slab++) {
+        Value piece = mad(bit_xor(crossed, slab), lanes, modulo(k->thread, lanes)), words[4];
+        Value own_row = add(add(first, row), more);
+        IF (k->b, both(plane->pieces % lanes ? lt(piece, plane->pieces) : ALWAYS,
+                       plane->rows % (2 * rows_at_once) ? lt(own_row, plane->rows) : ALWAYS)) {
+          widen_eight(k, stored, plane_address(k, &stored->rows, from, own_row, mul(piece, bits)), words);
+          Value corner = plane_address(k, plane, to, row, mul(piece, VECTOR_BYTES));
+          store_shared_words(k->b, ALWAYS, add(mad(first, LINE_BYTES, corner), more * LINE_BYTES),
+                             VECTOR_BYTES, words);
+        }
+      }
+}
+
+static void widen_scales(const Producer *p, Value from) {
+  const Kernel *k = p->k;
+  const HopperMemory *memory = &p->h->memory;
+  for (Side side = 0; side < SIDE_COUNT; side++)
+    if (memory->sides[side].scales.bytes)
+      FOR (k->b, key, k->thread, p->h->plan->keys, WARPGROUP)
+        store_shared(k->b, ALWAYS,
+                     plane_address(k, &memory->sides[side].scales, scales_slot(p->h), key, const_i32(0)),
+                     *token_scales(k, &memory->stored.sides[side], from, key, (int[]){0}, 1));
+}
+
+static void widen_step(const Producer *p, Value step) {
+  Builder *b = p->k->b;
+  copy_wait(b, 0);
+  sync_threads(b, PRODUCER_BARRIER, WARPGROUP);
+  copy_stored_step(p, add(step, 1));
+  for (Side side = 0; side < SIDE_COUNT; side++) {
+    const Ring *ring = &p->h->rings[RING_KEYS + side];
+    widen_rows(p, side, stored_stage(p, step), ring_await_vacant(ring));
+    if (side == SIDE_K)
+      widen_scales(p, stored_stage(p, step));
+    hw(b, FENCE_ASYNC, .imm = {0});
+    ring_fill(ring);
+  }
+}
+
+static void load_item(Producer *p) {
+  const Hopper *h = p->h;
+  const Kernel *k = p->k;
+  Builder *b = k->b;
+  bool widens = hopper_widens(k->fields);
+  Value has_cursor = eq(k->warp, 0), tiles = item_tiles(&p->item);
+  p->finder = key_finder_open(k, h->plan, &p->item);
+  work_await_inputs(h->work);
+  request_step(p, const_i32(0));
+  Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
+  queries_copy(k, &(QueryRows){&h->memory.queries, at, h->plan, &p->item, p->item.kv_head, const_i32(0)},
+               p->crew);
+  IF (b, eq(k->warp, WARPS - 1))
+    atomic_shared(b, ATOMIC_OR, item_is_spoiled(k, &p->item), p->notes, NOTE_SPOILED);
+  ring_fill_after_copies(&h->rings[RING_QUERIES]);
+  if (widens) {
+    sync_threads(b, PRODUCER_BARRIER, WARPGROUP);
+    copy_stored_step(p, const_i32(0));
+  }
+  // The later the next item is claimed, the better the balance; this is just early enough.
+  Value claim_at = maximum(sub(tiles, CLAIM_AHEAD), 0);
+  FOR (b, step, 0, maximum(tiles, 1), 1) {
+    IF (b, both(has_cursor, eq(step, claim_at)))
+      work_claim(h->work);
+    IF (b, lt(step, tiles))
+      (widens ? widen_step : copy_step)(p, step);
+  }
+  IF (b, has_cursor)
+    work_fetch(h->work);
+}
+
+void hopper_produce(const Hopper *h) {
+  const Kernel *k = h->k;
+  Builder *b = k->b;
+  Producer p = {.h = h, .k = k, .crew = {k->thread, WARPGROUP}};
+  for (Side side = 0; side < SIDE_COUNT && h->plan->box_rows; side++) {
+    p.maps[side] = materialize(b, tensor_map_of(h, side));
+    hw(b, TENSOR_MAP_PREFETCH, .in = {p.maps[side]}, .when = GUARD(eq(k->thread, 0)));
+  }
+  const Ring *items = &h->rings[RING_ITEMS];
+  Ring publishing = ring_open(k, items->slots, items->slot_bytes, items->barriers, items->stages);
+  IF (b, eq(k->warp, 0))
+    work_start(h->work);
+  LOOP (b) {
+    IF (b, eq(k->warp, 0)) {
+      Value slot = ring_await_vacant(&publishing);
+      work_publish(h->work, slot);
+      store_shared(b, eq(k->lane, 0), add(slot, NOTES_AT), 0);
+      ring_fill(&publishing);
+    }
+    Value slot = ring_await_full(items);
+    p.item = item_read(k, slot);
+    p.notes = add(slot, NOTES_AT);
+    loop_while(b, ne(p.item.state, STATE_NONE));
+    load_item(&p);
+    ring_release(items);
+  }
+}

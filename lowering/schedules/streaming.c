@@ -1,0 +1,248 @@
+// The streaming schedule. Each team of warps copies tiles into a ring of its own and multiplies them as
+// they land; teams meet only at the end of an item. A decode has teams of one warp, on neighbouring heads
+// or alternate tiles. A prompt has one team, whose warps divide the rows.
+#include "lowering/parts/merge.h"
+#include "lowering/parts/queries.h"
+#include "lowering/parts/warp_products.h"
+#include "lowering/schedules/schedules.h"
+
+// The block's words of shared memory, after the item.
+enum { BAD_KEYS_AT = ITEM_MAX_BYTES, ARRIVAL_AT = BAD_KEYS_AT + 4, TEAMS_AT = 2 * LINE_BYTES };
+enum { BLOCK_BARRIER = 0, FIRST_TEAM_BARRIER = 1 };
+
+// A team's shared memory. Q passes through its last stage, and at the end all of it holds its parts.
+typedef struct {
+  Stage stage;
+  Plane queries; // one warp's
+  int query_store, warp_store_bytes, bytes;
+} TeamMemory;
+
+static TeamMemory team_memory(const Fields *fields, const KernelPlan *plan) {
+  TeamMemory memory = {.stage = stage_layout(fields, plan->keys, true)};
+  int size = (plan->stages - 1) * memory.stage.bytes,
+      row_bytes = fields->head_dim * dtype_bytes(fields->dtype);
+  memory.queries = padded_plane(&size, plan->warp_rows, row_bytes, row_bytes, true);
+  memory.query_store =
+      memory.queries.offset + int_max(memory.stage.bytes, plan->team_warps * memory.queries.bytes);
+  memory.warp_store_bytes =
+      plan->shared_queries ? 4 * WARP * query_fragment_words(fields, plan->warp_rows) : 0;
+  int bytes = memory.query_store + plan->team_warps * memory.warp_store_bytes;
+  memory.bytes = int_round_up(int_max(bytes, plan->rows * part_row_bytes(fields)), LINE_BYTES);
+  return memory;
+}
+
+int streaming_shared_bytes(const Fields *fields, const KernelPlan *plan) {
+  return TEAMS_AT + plan->teams * team_memory(fields, plan).bytes;
+}
+
+typedef struct {
+  const Work *work;
+  const Kernel *k;
+  const KernelPlan *plan;
+  TeamMemory memory;
+  Value number, member; // of the team in the block, and of this warp in the team
+  Value at;             // its shared memory
+  Crew crew;
+  // For the current item
+  Item item;
+  Value kv_head, first_tile, steps;
+  KeyFinder finder;
+} Team;
+
+static void sync_team(const Team *team) {
+  if (team->plan->team_warps == 1)
+    sync_warp(team->k->b);
+  else
+    sync_threads(team->k->b, add(team->number, FIRST_TEAM_BARRIER), team->crew.threads);
+}
+
+static void sync_block(const Kernel *k) { sync_threads(k->b, BLOCK_BARRIER, k->threads); }
+
+static Value lanes_log2(const Team *team, const Item *item) {
+  return team->plan->teams > 1 ? item->lanes_log2 : const_i32(0);
+}
+
+static KeyTile tile_of_step(const Team *team, Value step) {
+  return key_tile_at(team->k, team->plan, &team->item,
+                     add(team->first_tile, shl(step, lanes_log2(team, &team->item))));
+}
+
+static void request_step(const Team *team, Value step, Caching caching) {
+  key_finder_request(&team->finder, lt(step, team->steps), tile_of_step(team, step).origin, caching);
+}
+
+static void copy_step(const Team *team, Value step, Value stage) {
+  const Kernel *k = team->k;
+  IF (k->b, lt(step, team->steps)) {
+    TileKeys keys = key_finder_take(&team->finder);
+    request_step(team, add(step, 1), CACHING_PLAIN);
+    stage_copy(k, &team->memory.stage, stage, team->crew, &keys, team->kv_head);
+  }
+  copy_commit(k->b);
+}
+
+static void attend_to_step(const Team *team, const WarpProducts *products, Softmax *softmax, Value step,
+                           Value at) {
+  const Kernel *k = team->k;
+  const Stage *stage = &team->memory.stage;
+  const ScoreLayout *layout = &products->layout;
+  TileFacts facts = {.tile = tile_of_step(team, step)};
+  facts.key_scales =
+      token_scales(k, &stage->sides[SIDE_K], at, layout->lane_key, layout->key_offsets, layout->key_count);
+  facts.value_scales =
+      token_scales(k, &stage->sides[SIDE_V], at, layout->lane_key, layout->key_offsets, layout->key_count);
+  if (k->fields->topk) {
+    Value *selected = NEW_VALUES(k, layout->key_count);
+    for (int i = 0; i < layout->key_count; i++)
+      selected[i] =
+          load_shared(k->b, add(mad(layout->lane_key, 4, at), stage->selected + 4 * layout->key_offsets[i]));
+    facts.selected = selected;
+  }
+  Value *elements = warp_dot_products(products, at);
+  Rescale rescale = softmax_step(softmax, &facts, elements);
+  warp_add_values(products, at, &rescale, elements);
+}
+
+static void join_item(Team *team) {
+  const Item *item = &team->item;
+  Value spread = lanes_log2(team, item), lane = bit_and(team->number, sub(shl(const_i32(1), spread), 1));
+  team->kv_head = add(item->kv_head, shr(team->number, spread));
+  team->first_tile = add(item->first_tile, lane);
+  team->steps = add(sar(sub(sub(item->end_tile, team->first_tile), 1), spread), 1);
+  team->finder = key_finder_open(team->k, team->plan, item);
+}
+
+// Leaves the team's parts in its shared memory. Gives whether the item is spoiled.
+static Value stream_item(Team *team) {
+  const Kernel *k = team->k;
+  const KernelPlan *plan = team->plan;
+  const TeamMemory *memory = &team->memory;
+  Builder *b = k->b;
+  int ahead = plan->stages - 1, stage_bytes = memory->stage.bytes;
+  Value first_row = mul(team->member, plan->warp_rows);
+  join_item(team);
+  // A token's indices, unlike the page table, may come from the kernel just before.
+  if (k->fields->topk)
+    work_await_inputs(team->work);
+  request_step(team, const_i32(0), CACHING_COHERENT);
+  work_await_inputs(team->work);
+
+  QueryRows queries = {
+      &memory->queries, mad(team->member, memory->queries.bytes, team->at), plan, &team->item, team->kv_head,
+      first_row};
+  queries_copy(k, &queries, (Crew){k->lane, WARP});
+  copy_commit(b);
+  FOR (b, step, 0, ahead, 1)
+    copy_step(team, step, mad(step, stage_bytes, team->at));
+  Scale scale = scale_of(k, team->kv_head);
+  WarpProducts products = warp_products_open(k, plan, &memory->stage, first_row);
+  Softmax softmax = softmax_open(k, plan, &team->item, &products.layout, team->kv_head, scale.magnitude);
+  Value spoiled = item_is_spoiled(k, &team->item);
+  copy_wait(b, ahead);
+  sync_warp(b);
+  IF (b, queries_need_adjusting(k, scale))
+    queries_adjust(k, &queries, const_i32(0), plan->warp_rows, scale);
+  warp_take_queries(&products, &memory->queries, queries.at,
+                    add(mad(team->member, memory->warp_store_bytes, team->at), memory->query_store));
+
+  Var current = new_var(b, team->at), vacant = new_var(b, add(team->at, ahead * stage_bytes));
+  FOR (b, step, 0, team->steps, 1) {
+    copy_wait(b, ahead - 1);
+    sync_team(team);
+    copy_step(team, add(step, ahead), get(vacant));
+    IF (b, plan->team_warps > 1 ? lt(first_row, team->item.rows) : ALWAYS)
+      attend_to_step(team, &products, &softmax, step, get(current));
+    set(vacant, get(current));
+    set(current, choose(eq(get(current), add(team->at, ahead * stage_bytes)), team->at,
+                        add(get(current), stage_bytes)));
+  }
+  IF (b, eq(k->warp, 0))
+    work_claim(team->work);
+  copy_wait(b, 0);
+  sync_team(team);
+  warp_store_parts(&products, &softmax, mad(first_row, part_row_bytes(k->fields), team->at));
+  atomic_shared(b, ATOMIC_OR, get(team->finder.met_bad_key), add(k->shared, BAD_KEYS_AT), 1);
+  return spoiled;
+}
+
+typedef struct {
+  const Team *team;
+  Value row, column;
+} TeamRows;
+
+static Part read_team(const void *context, Value index, Value present) {
+  const TeamRows *rows = context;
+  const Kernel *k = rows->team->k;
+  Value row = mad(index, rows->team->memory.bytes, rows->row), stats[2], words[PART_COLUMNS];
+  load_shared_words(k->b, present, add(row, part_stats_offset(k->fields)), 8, stats);
+  load_shared_words(k->b, present, mad(rows->column, 4, row), VECTOR_BYTES, words);
+  return part_of_words(stats, words);
+}
+
+// Joins the parts of the teams that shared a head, into results or into the item's slot.
+static void finish_item(const Team *team, const Item *item, Value spoiled) {
+  const Kernel *k = team->k;
+  const KernelPlan *plan = team->plan;
+  Value spread = lanes_log2(team, item), met_bad_keys = ne(load_shared(k->b, add(k->shared, BAD_KEYS_AT)), 0);
+  FOR (k->b, index, k->thread, result_count(k, plan, item), k->threads) {
+    ResultPlace place = result_place(k, plan, item, index);
+    Value first_team = mad(shl(place.head, spread), team->memory.bytes, add(k->shared, TEAMS_AT));
+    TeamRows rows = {team, mad(place.row, part_row_bytes(k->fields), first_team), place.column};
+    Part part = plan->teams > 1
+                    ? merge_parts(k, shl(const_i32(1), spread), int_min(plan->teams, 4), read_team, &rows)
+                    : read_team(&rows, const_i32(0), ALWAYS);
+    part.sum = choose(row_is_spoiled(k, item, &place.query, spoiled, met_bad_keys), NAN, part.sum);
+    IF (k->b, eq(item->splits, 1))
+      store_result(k, &place.query, place.column, &part);
+    ELSE (k->b)
+      store_part(k, add(slot_address(team->work->queue, item, item->split), place.slot_offset), place.column,
+                 &part);
+  }
+}
+
+// The block that finishes a unit's last split joins them all. The counter wraps to zero for the next launch.
+static void merge_if_last(const Team *team, const Item *item) {
+  const Kernel *k = team->k;
+  const Queue *queue = team->work->queue;
+  Value last = sub(item->splits, 1), leads = eq(k->thread, 0);
+  sync_block(k);
+  Value arrival = hw(k->b, ATOMIC_GLOBAL, .in = {step_address(queue->arrivals, item->first_slot, 4), last},
+                     .imm = {ATOMIC_WRAP, true}, .when = &leads);
+  store_shared(k->b, leads, add(k->shared, ARRIVAL_AT), arrival);
+  sync_block(k);
+  IF (k->b, eq(load_shared(k->b, add(k->shared, ARRIVAL_AT)), last))
+    merge_splits(k, queue, team->plan, item, k->thread, const_i32(k->threads));
+}
+
+void streaming_schedule(const Work *work) {
+  const Kernel *k = work->k;
+  const KernelPlan *plan = work->plan;
+  Builder *b = k->b;
+  Team team = {.work = work, .k = k, .plan = plan, .memory = team_memory(k->fields, plan)};
+  team.number = plan->teams > 1 ? divide(k->warp, plan->team_warps) : const_i32(0);
+  team.member = modulo(k->warp, plan->team_warps);
+  team.at = mad(team.number, team.memory.bytes, add(k->shared, TEAMS_AT));
+  team.crew = (Crew){modulo(k->thread, WARP * plan->team_warps), WARP * plan->team_warps};
+  Value has_cursor = eq(k->warp, 0);
+  IF (b, has_cursor)
+    work_start(work);
+  LOOP (b) {
+    IF (b, has_cursor) {
+      work_publish(work, k->shared);
+      store_shared(b, eq(k->lane, 0), add(k->shared, BAD_KEYS_AT), 0);
+    }
+    sync_block(k);
+    team.item = item_read(k, k->shared);
+    loop_while(b, ne(team.item.state, STATE_NONE));
+    Value spoiled = stream_item(&team);
+    sync_block(k);
+    IF (b, has_cursor)
+      work_fetch(work);
+    Item item = item_read(k, k->shared);
+    finish_item(&team, &item, spoiled);
+    if (!plan->merges_apart)
+      IF (b, gt(item.splits, 1))
+        merge_if_last(&team, &item);
+    sync_block(k);
+  }
+}
