@@ -67,16 +67,17 @@ static attnc_status io_error(const char *path, attnc_error *error) {
 static attnc_status read_bundle(const char *label, FILE *stream, attnc_bundle **bundle, attnc_error *error) {
   BundleHeader header = {0};
   size_t size = fread(&header, 1, sizeof header, stream);
-  attnc_status status = ferror(stream) ? io_error(label, error) : check_header(label, &header, size, error);
+  if (size < sizeof header)
+    return ferror(stream) ? io_error(label, error) : check_header(label, &header, size, error);
+  attnc_status status = check_header(label, &header, size, error);
   if (status)
     return status;
   *bundle = allocate(&header);
   if (!*bundle)
     return set_error(error, ATTNC_OUT_OF_MEMORY, "no memory for the %u bytes of %s", header.file_bytes,
                      label);
-  size += fread((*bundle)->file + 1, 1, header.file_bytes - sizeof header, stream);
-  if (size == header.file_bytes && fgetc(stream) != EOF)
-    size++;
+  size_t rest = header.file_bytes - sizeof header, got = fread((*bundle)->file + 1, 1, rest, stream);
+  size += got + (got == rest && fgetc(stream) != EOF);
   status = ferror(stream) ? io_error(label, error) : check_size(label, &header, size, error);
   return status ? status : check_contents(label, *bundle, error);
 }

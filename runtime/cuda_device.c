@@ -196,27 +196,6 @@ static const char *resolve_functions(CudaDevice *cuda) {
   return NULL;
 }
 
-static attnc_status start_driver(CudaDevice *cuda, attnc_error *error) {
-  // The driver starts threads of its own, so its code must stay mapped.
-  cuda->library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (!cuda->library)
-    return set_error(error, ATTNC_NO_DRIVER, "there is no NVIDIA driver: %s", dlerror());
-  const char *missing = resolve_functions(cuda);
-  if (!cuda->cuDriverGetVersion || cuda->cuDriverGetVersion(&cuda->version))
-    return set_error(error, ATTNC_NO_DRIVER, "there is no NVIDIA driver: libcuda.so.1 is only a stub");
-  if (cuda->version < OLDEST_DRIVER)
-    return set_error(error, ATTNC_OLD_DRIVER,
-                     "the NVIDIA driver is for CUDA %d.%d, but attnc needs %d.0 or later",
-                     cuda->version / 1000, cuda->version % 1000 / 10, OLDEST_DRIVER / 1000);
-  if (missing)
-    return set_error(error, ATTNC_OLD_DRIVER, "the NVIDIA driver lacks %s", missing);
-  CudaResult result = cuda->cuInit(0);
-  if (result)
-    return set_error(error, ATTNC_NO_DRIVER, "the NVIDIA driver cannot start: %s (CUDA error %d)",
-                     result_text(cuda, result), result);
-  return ATTNC_OK;
-}
-
 static attnc_status open_gpu(CudaDevice *cuda, int ordinal, attnc_error *error) {
   attnc_device *device = &cuda->base;
   CudaScope scope = {.cuda = cuda};
@@ -235,6 +214,27 @@ static attnc_status open_gpu(CudaDevice *cuda, int ordinal, attnc_error *error) 
   return cuda_leave(&scope, "open the GPU", error);
 }
 
+static attnc_status open_driver_and_gpu(CudaDevice *cuda, int ordinal, attnc_error *error) {
+  // The driver starts threads of its own, so its code must stay mapped.
+  cuda->library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (!cuda->library)
+    return set_error(error, ATTNC_NO_DRIVER, "there is no NVIDIA driver: %s", dlerror());
+  const char *missing = resolve_functions(cuda);
+  if (!cuda->cuDriverGetVersion || cuda->cuDriverGetVersion(&cuda->version))
+    return set_error(error, ATTNC_NO_DRIVER, "there is no NVIDIA driver: libcuda.so.1 is only a stub");
+  if (cuda->version < OLDEST_DRIVER)
+    return set_error(error, ATTNC_OLD_DRIVER,
+                     "the NVIDIA driver is for CUDA %d.%d, but attnc needs %d.0 or later",
+                     cuda->version / 1000, cuda->version % 1000 / 10, OLDEST_DRIVER / 1000);
+  if (missing)
+    return set_error(error, ATTNC_OLD_DRIVER, "the NVIDIA driver lacks %s", missing);
+  CudaResult result = cuda->cuInit(0);
+  if (result)
+    return set_error(error, ATTNC_NO_DRIVER, "the NVIDIA driver cannot start: %s (CUDA error %d)",
+                     result_text(cuda, result), result);
+  return open_gpu(cuda, ordinal, error);
+}
+
 attnc_status attnc_device_open(int ordinal, attnc_device **device, attnc_error *error) {
   if (!device)
     return set_error(error, ATTNC_INVALID_ARGUMENT, "attnc_device_open needs a place for the device");
@@ -243,9 +243,7 @@ attnc_status attnc_device_open(int ordinal, attnc_device **device, attnc_error *
   if (!cuda)
     return set_error(error, ATTNC_OUT_OF_MEMORY, "no memory to open a device");
   cuda->base.driver = &cuda_driver;
-  attnc_status status = start_driver(cuda, error);
-  if (!status)
-    status = open_gpu(cuda, ordinal, error);
+  attnc_status status = open_driver_and_gpu(cuda, ordinal, error);
   if (status)
     cuda_close(&cuda->base);
   else

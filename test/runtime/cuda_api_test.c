@@ -32,8 +32,10 @@ static void constants_and_layouts_match(void **state) {
 static void the_toolkit_has_every_symbol(void **state) {
   (void)state;
   void *stub = dlopen(CUDA_STUB_LIBRARY, RTLD_NOW);
-  if (!stub)
+  if (!stub) {
     skip();
+    return;
+  }
 #define FUNCTION(name, ...) assert_non_null(dlsym(stub, #name));
   CUDA_FUNCTIONS(FUNCTION)
   dlclose(stub);
