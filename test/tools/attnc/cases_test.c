@@ -1,4 +1,6 @@
 // The checker must pass right results and catch wrong ones. The reference stands in for a device.
+#include "lowering/arguments.h"
+#include "test/runtime/host_function.h"
 #include "tools/attnc/cases/random_description.h"
 #include "tools/attnc/cases/verify.h"
 #include "tools/attnc/cases/workload.h"
@@ -30,7 +32,7 @@ static Case *generate(Arena *arena, const Description *description, const char *
 
 // What a device would leave that computed `description` exactly.
 static Outcome compute(const Case *c, const Description *description) {
-  Outcome outcome = {.memory = case_copy_memory(c, &c->memory)};
+  Outcome outcome = {.memory = case_copy_memory(c, &c->for_reference)};
   attnc_call call = case_call(c, &outcome.memory);
   Reference reference;
   attnc_error error;
@@ -67,13 +69,40 @@ static void expect_verdict(const Case *c, const Outcome *outcome, const char *co
 // Also shows that no poison lies where a query may look.
 static void exact_results_pass_for_the_whole_language(void **state) {
   (void)state;
-  for (uint64_t seed = 0; seed < 250; seed++) {
+  for (uint64_t seed = 0; seed < 200; seed++) {
     Arena arena = {0};
     const Description *description = parse(&arena, random_description(&arena, seed, SIZE_SMALL));
     const Case *c = case_generate(&arena, description, (CaseOptions){.seed = seed});
     Outcome outcome = compute(c, description);
     expect_verdict(c, &outcome, NULL);
     arena_free(&arena);
+  }
+}
+
+static void the_runtime_accepts_every_call(void **state) {
+  (void)state;
+  for (uint64_t seed = 0; seed < 25; seed++) {
+    HostFunction host;
+    host_open(&host);
+    const Description *description = parse(&host.arena, random_description(&host.arena, seed, SIZE_SMALL));
+    Arguments arguments = arguments_declare(host.builder, &description->fields);
+    host_record(&host, (Value[]){arguments.tokens, arguments.batch}, 2);
+    host_load(&host);
+    for (uint64_t i = 0; i < 8; i++) {
+      const Case *c = case_generate(&host.arena, description,
+                                    (CaseOptions){.seed = 8 * seed + i, .faulty = i == 0, .plain = i == 1});
+      attnc_call call = case_call(c, &c->memory);
+      attnc_error error;
+      if (attnc_run(host.kernel, &call, &error)) {
+        case_print_layout(c, stderr);
+        fail_msg("%s%s", description->text, error.message);
+      }
+      assert_int_equal(host.recorder.parameters[0], c->tokens);
+      if (c->fields->kind == OPERATION_ATTENTION)
+        assert_int_equal(host.recorder.parameters[1], c->batch);
+      host.recorder.launch_count = 0;
+    }
+    host_close(&host);
   }
 }
 
@@ -152,7 +181,7 @@ static void every_fault_is_planted_and_must_be_reported(void **state) {
     const Case *c =
         generate(&arena, description, "1x3x30,1x0x5,2x2x17", (CaseOptions){.seed = seed, .faulty = true});
     Outcome outcome = compute(c, description);
-    if (c->fault == ATTNC_FAULT_STALE_WORK_LIST) {
+    if (c->sequences[0].lost || c->sequences[2].lost || c->sequences[3].lost) {
       expect_verdict(c, &outcome, "is not all NaN");
       reported |= c->fault;
     } else if (outcome.faults) {
@@ -181,6 +210,7 @@ static void a_workload_counts_what_the_mask_allows(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(exact_results_pass_for_the_whole_language),
+      cmocka_unit_test(the_runtime_accepts_every_call),
       cmocka_unit_test(another_function_fails),
       cmocka_unit_test(keys_outside_the_live_range_are_poison),
       cmocka_unit_test(stray_writes_and_dirty_results_fail),

@@ -43,12 +43,8 @@ static bool bad_start(Case *c, int s) {
 static bool bad_offset(Case *c, int s) {
   c->for_reference = case_copy_memory(c, &c->memory);
   c->sequences[s].lost = c->sequences[s + 1].lost = true;
-  // Either of the two may claim any row now.
-  for (int other = 0; other <= c->batch; other++)
-    c->sequences[other].suspect = true;
-  // Were the last one negative, its sequence's rows would be past the last sequence, and rightly 0.
-  int value = s + 1 == c->batch ? past(c, c->tokens + 1) : outside(c, c->tokens + 1);
-  return overwrite(c, &c->memory, "q_offsets", s + 1, 0, value);
+  c->sequences[s + 1].suspect = true;
+  return overwrite(c, &c->memory, "q_offsets", s + 1, 0, outside(c, c->tokens + 1));
 }
 
 static bool bad_index(Case *c, int s) {
