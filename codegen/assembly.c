@@ -64,6 +64,12 @@ static const char *write_choice(const Expansion *e, const char *c) {
   return strchr(c, '>');
 }
 
+static const char *open_optional(const Expansion *e, const char *c) {
+  int64_t constant = 0;
+  bool absent = ir_integer_constant(e->inputs[c[1] - '0'], &constant) && !constant;
+  return strchr(c, absent ? ')' : '|');
+}
+
 static void write_text(const Expansion *e, const char *ptx) {
   if (e->guarded) {
     for (int i = 0; i < e->result_count; i++)
@@ -79,7 +85,9 @@ static void write_text(const Expansion *e, const char *ptx) {
       c = write_choice(e, c);
     else if (*c == '^')
       (void)fputs(e->target->ptx_version >= 86 ? "cta" : "cluster", e->out);
-    else
+    else if (*c == '(')
+      c = open_optional(e, c);
+    else if (*c != ')')
       (void)fputc(*c, e->out);
 }
 

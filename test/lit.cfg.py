@@ -19,6 +19,7 @@ config.environment["PATH"] = os.pathsep.join(
 )
 config.substitutions += [
     ("%root", str(Path(__file__).parent.parent)),
+    ("%lib", f"{config.build_dir}/lib"),
     ("%ptxas", config.ptxas),
     ("%python", config.python),
 ]

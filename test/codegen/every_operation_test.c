@@ -37,6 +37,10 @@ typedef struct {
   int repeated, results;
 } Variant;
 
+static bool is_optional(const HwInfo *info, int operand) {
+  return strstr(info->ptx, (char[]){'(', (char)('0' + operand), 0}) != NULL;
+}
+
 static void use(Source *s, HwOp op, Variant variant) {
   const HwInfo *info = hw_info(op);
   int guards = info->flags & HW_GUARDED ? 1 : 0, fixed = hw_fixed_operands(op) - guards;
@@ -47,7 +51,7 @@ static void use(Source *s, HwOp op, Variant variant) {
     memcpy(call.imm, variant.imm, sizeof call.imm);
     call.when = guarded ? &guard : NULL;
     for (int i = 0; i < fixed; i++)
-      call.in[i] = unknown(s, info->operands[i]);
+      call.in[i] = guarded && is_optional(info, i) ? literal(0) : unknown(s, info->operands[i]);
     for (int i = 0; i < variant.repeated; i++)
       rest[i] = unknown(s, info->operands[fixed]);
     if (op == HW_TENSOR_LOAD || op == HW_TENSOR_STORE)

@@ -18,7 +18,7 @@ module attributes {attn.target = "sm_90a"} {
   // CHECK-LABEL: @guards
   func.func @guards(%address: i64, %live: i1) attributes {hw.kernel, hw.threads = 32} {
     %true = arith.constant true
-    // CHECK: has_side_effects "ld.global.nc.b32 {$0}, [$1];", "=r,l,~{memory}" %arg0 :
+    // CHECK: has_side_effects "ld.relaxed.gpu.global.b32 {$0}, [$1];", "=r,l,~{memory}" %arg0 :
     %word = "hw.load_global"(%true, %address) {imm = array<i32: 2, 1>} : (i1, i64) -> i32
     // CHECK: "mov.b32 $0, 0; mov.b32 $1, 0; @$3 ld.global.v2.b32 {$0, $1}, [$2];", "=&r,=&r,l,b,~{memory}" %arg0, %arg1
     %pair:2 = "hw.load_global"(%live, %address) {imm = array<i32: 3, 0>} : (i1, i64) -> (i32, i32)
@@ -31,6 +31,17 @@ module attributes {attn.target = "sm_90a"} {
     %address = arith.addi %base, %offset : i32
     // CHECK: "ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {$0, $1}, [$2+4096];", "=r,=r,r,~{memory}" %arg0 :
     %rows:2 = "hw.load_matrix"(%address) {imm = array<i32: 1>} : (i32) -> (i32, i32)
+    return
+  }
+
+  // CHECK-LABEL: @optional_operands
+  func.func @optional_operands(%word: i32, %from: i64, %policy: i64) attributes {hw.kernel, hw.threads = 32} {
+    %true = arith.constant true
+    %none = arith.constant 0 : i64
+    // CHECK: .shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [$0], [$1], $2, [$3], $4;"
+    "hw.bulk_load"(%true, %word, %from, %word, %word, %policy) : (i1, i32, i64, i32, i32, i64) -> ()
+    // CHECK: complete_tx::bytes [$0], [$1], $2, [$3];"
+    "hw.bulk_load"(%true, %word, %from, %word, %word, %none) : (i1, i32, i64, i32, i32, i64) -> ()
     return
   }
 

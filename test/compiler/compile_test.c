@@ -1,0 +1,95 @@
+#include "attnc_compiler.h"
+#include "test/dialect/ir_fixture.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#define SMALL "attention small {\n  heads = 2\n  head_dim = 32\n}\n"
+
+static attnc_status compile(const char *text, attnc_compile_options options, attnc_output *output) {
+  return attnc_compile(&(attnc_source){"given.attn", text, strlen(text)}, 1, &options, output);
+}
+
+static void assert_refused(const char *text, attnc_compile_options options, attnc_status status,
+                           const char *message) {
+  attnc_output output;
+  assert_int_equal(compile(text, options, &output), status);
+  assert_null(output.bytes);
+  assert_contains(output.diagnostics, message);
+  attnc_output_free(&output);
+}
+
+static void bad_requests_are_refused(void **state) {
+  (void)state;
+  assert_refused(SMALL, (attnc_compile_options){(const char *[]){"sm_75"}, 1}, ATTNC_INVALID_ARGUMENT,
+                 "unknown architecture 'sm_75'; attnc knows sm_80, sm_86");
+  assert_refused(SMALL, (attnc_compile_options){.emit = (attnc_emit)99}, ATTNC_INVALID_ARGUMENT,
+                 "names no stage");
+  assert_refused("attention small {\n  heads = \n}", (attnc_compile_options){0}, ATTNC_COMPILE_ERROR,
+                 "given.attn:");
+  attnc_output output;
+  assert_int_equal(attnc_compile(NULL, 0, NULL, &output), ATTNC_INVALID_ARGUMENT);
+  attnc_output_free(&output);
+}
+
+static void each_architecture_is_compiled_once(void **state) {
+  (void)state;
+  attnc_output output;
+  attnc_compile_options options = {(const char *[]){"sm_90", "sm_80", "sm_90a"}, 3, ATTNC_EMIT_ATTN};
+  assert_int_equal(compile(SMALL, options, &output), ATTNC_OK);
+  assert_int_equal(occurrences(output.bytes, "attn.target"), 2);
+  assert_int_equal(strlen(output.bytes), output.size);
+  attnc_output_free(&output);
+}
+
+static void each_stage_prints_its_own_form(void **state) {
+  (void)state;
+  static const char *const MARKS[] = {[ATTNC_EMIT_ATTN] = "attn.operation",
+                                      [ATTNC_EMIT_PLAN] = "plan = ",
+                                      [ATTNC_EMIT_HW] = "hw.kernel",
+                                      [ATTNC_EMIT_LLVM] = "define ptx_kernel",
+                                      [ATTNC_EMIT_PTX] = ".target sm_90a"};
+  for (attnc_emit emit = ATTNC_EMIT_ATTN; emit <= ATTNC_EMIT_PTX; emit++) {
+    attnc_output output;
+    if (compile(SMALL, (attnc_compile_options){.emit = emit, .plan = "allow_spills=1"}, &output) != ATTNC_OK)
+      fail_msg("%s", output.diagnostics);
+    assert_contains(output.bytes, MARKS[emit]);
+    attnc_output_free(&output);
+  }
+}
+
+static void an_assembler_failure_points_at_the_description(void **state) {
+  (void)state;
+  assert_refused(SMALL, (attnc_compile_options){.ptxas = "false"}, ATTNC_COMPILE_ERROR,
+                 "attention small {\n");
+}
+
+static void *compile_small(void *output) {
+  compile(SMALL, (attnc_compile_options){0}, output);
+  return NULL;
+}
+
+static void threads_get_the_same_bytes(void **state) {
+  (void)state;
+  attnc_output outputs[2];
+  pthread_t other;
+  assert_int_equal(pthread_create(&other, NULL, compile_small, &outputs[0]), 0);
+  compile_small(&outputs[1]);
+  pthread_join(other, NULL);
+  assert_non_null(outputs[0].bytes);
+  assert_int_equal(outputs[0].size, outputs[1].size);
+  assert_memory_equal(outputs[0].bytes, outputs[1].bytes, outputs[0].size);
+  attnc_output_free(&outputs[0]);
+  attnc_output_free(&outputs[1]);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(bad_requests_are_refused),
+      cmocka_unit_test(each_architecture_is_compiled_once),
+      cmocka_unit_test(each_stage_prints_its_own_form),
+      cmocka_unit_test(an_assembler_failure_points_at_the_description),
+      cmocka_unit_test(threads_get_the_same_bytes),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
