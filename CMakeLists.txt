@@ -27,6 +27,9 @@ endif()
 if(ATTNC_SANITIZE OR ATTNC_FUZZ)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+else()
+  # A sanitized library leaves the sanitizers' runtime to its program.
+  string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,--no-undefined")
 endif()
 if(ATTNC_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
@@ -39,13 +42,8 @@ include(cmake/dependencies.cmake)
 set(EMPTY_SOURCE ${PROJECT_BINARY_DIR}/generated/empty.c)
 file(CONFIGURE OUTPUT ${EMPTY_SOURCE} CONTENT "typedef int empty;\n")
 
-# A static archive of the given sources, which may be none.
 function(add_archive name)
-  if(ARGN)
-    add_library(${name} STATIC ${ARGN})
-  else()
-    add_library(${name} STATIC ${EMPTY_SOURCE})
-  endif()
+  add_library(${name} STATIC ${ARGN})
   set_target_properties(${name} PROPERTIES ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/archives)
 endfunction()
 
@@ -86,7 +84,7 @@ list(JOIN folders "," folder_list)
 target_link_libraries(attnc_compiler PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${folder_list}>" llvm_static
                       jansson xxhash m PUBLIC attnc_runtime)
 target_include_directories(attnc_compiler SYSTEM PUBLIC ${LLVM_INCLUDE_DIR})
-target_link_options(attnc_compiler PRIVATE LINKER:-Bsymbolic,-z,lazy,--discard-all
+target_link_options(attnc_compiler PRIVATE LINKER:-Bsymbolic,--discard-all
                     LINKER:--exclude-libs,${THIRD_PARTY_ARCHIVES})
 # Debian's libjansson.a reaches stdin in a way that no shared library can, only to compare a FILE with it.
 target_link_options(attnc_compiler PRIVATE LINKER:--wrap=stdin,--defsym=__wrap_stdin=__dso_handle)
@@ -94,24 +92,18 @@ target_link_options(attnc_compiler PRIVATE LINKER:--wrap=stdin,--defsym=__wrap_s
 # The same code on the system's shared MLIR and LLVM: quick to link, and with the whole of their C APIs.
 add_library(attnc_internals INTERFACE)
 target_link_libraries(attnc_internals INTERFACE ${folders} attnc_runtime_static llvm_shared jansson xxhash m)
-target_link_options(attnc_internals INTERFACE LINKER:--undefined-glob=pass_*)
 
 # Programs
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS tools/attnc/*.c)
 add_archive(attnc_commands ${sources})
 target_include_directories(attnc_commands SYSTEM PRIVATE ${LLVM_INCLUDE_DIR})
-if(sources)
-  add_executable(attnc ${EMPTY_SOURCE})
-  target_link_libraries(attnc PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,attnc_commands>" attnc_compiler jansson m)
-  target_link_options(attnc PRIVATE LINKER:--allow-shlib-undefined,-z,lazy,--warn-unresolved-symbols)
-endif()
+add_executable(attnc ${EMPTY_SOURCE})
+target_link_libraries(attnc PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,attnc_commands>" attnc_compiler jansson m)
 
 file(GLOB sources CONFIGURE_DEPENDS tools/attn_opt/*.c)
-if(sources)
-  add_executable(attn-opt ${sources})
-  target_link_libraries(attn-opt PRIVATE attnc_internals)
-endif()
+add_executable(attn-opt ${sources})
+target_link_libraries(attn-opt PRIVATE attnc_internals)
 
 file(GLOB sources CONFIGURE_DEPENDS examples/*.c bench/*.c)
 foreach(source IN LISTS sources)

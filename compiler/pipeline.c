@@ -9,9 +9,6 @@
 #include <mlir-c/Diagnostics.h>
 #include <string.h>
 
-#pragma weak pass_plan
-#pragma weak pass_emit
-
 static const Pass PASSES[] = {
     {"verify", pass_verify, ATTNC_EMIT_ATTN},
     {"bound-mask", pass_bound_mask, ATTNC_EMIT_PLAN},
@@ -97,8 +94,6 @@ static bool run_passes(Pipeline *p, MlirModule module, attnc_emit last) {
   for (const Pass *pass = PASSES; pass < PASSES + COUNT_OF(PASSES); pass++) {
     if (stops_early && pass->stage > last)
       break;
-    if (!pass->run)
-      return report_error(mlirLocationUnknownGet(p->context), "the pass %s is not linked", pass->name);
     if (!pass->run(p->arena, module))
       return false;
     if (pass->run == pass_plan)
