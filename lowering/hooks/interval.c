@@ -1,6 +1,8 @@
-// The bounds of integer and bool terms.
+// The bounds of terms.
 #include "lowering/arguments.h"
 #include "lowering/hooks/term.h"
+
+#include <math.h>
 
 typedef struct {
   Wide low, high;
@@ -95,10 +97,29 @@ static Interval operation_interval(int kind, Interval x, Interval y) {
 
 static Interval interval_of(const Term *term) { return (Interval){term->low, term->high}; }
 
+static double size_of(const Term *term) {
+  return term->high == INT64_MAX ? INFINITY : (double)term_magnitude(term);
+}
+
+// Loose, but enough to keep `int(kv_pos / 64) + 1` from wrapping. NaN converts to 0, which is always inside.
+static Interval real_interval(const Term *term) {
+  const Term *x = term->operands[0], *y = term->operands[1];
+  double size = term_is_constant(term) ? fabs(term->real) : INFINITY;
+  bool by_constant = term->operand_count == 2 && term_is_constant(y);
+  if (term->kind == EXPR_CONVERT || term->kind == EXPR_NEGATE || term->kind == EXPR_ABS)
+    size = size_of(x);
+  else if (term->kind == EXPR_ADD || term->kind == EXPR_SUBTRACT)
+    size = size_of(x) + size_of(y);
+  else if (by_constant && (term->kind == EXPR_MULTIPLY || term->kind == EXPR_DIVIDE))
+    size = size_of(x) * fabs(term->kind == EXPR_DIVIDE ? 1 / y->real : y->real);
+  size = size * (1 + 0x1p-22) + 1;
+  return size < 0x1p62 ? (Interval){-(Wide)size, (Wide)size} : any_integer;
+}
+
 static Interval term_interval(const Term *term) {
   Interval any = term->type == EXPR_BOOL ? any_truth : any_integer;
   if (term->type == EXPR_REAL)
-    return any;
+    return real_interval(term);
   switch (term->kind) {
   case EXPR_CONSTANT:
     return (Interval){term->integer, term->integer};
@@ -111,7 +132,7 @@ static Interval term_interval(const Term *term) {
     return hull(interval_of(term->operands[1]), interval_of(term->operands[2]));
   default:
     if (term->operands[0]->type == EXPR_REAL)
-      return any;
+      return term->kind == EXPR_CONVERT ? interval_of(term->operands[0]) : any;
     return operation_interval(term->kind, interval_of(term->operands[0]),
                               interval_of(term->operands[term->operand_count - 1]));
   }

@@ -4,7 +4,7 @@
 #include "dialect/attn.h"
 #include "lowering/hooks.h"
 
-typedef struct {
+typedef struct MaskPreview {
   HookFacts facts;
   AttnFunction mask, ranges; // each range gives its first key and its end
 } MaskPreview;

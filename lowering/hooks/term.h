@@ -38,7 +38,7 @@ typedef struct Term {
   Terms *terms;
   int id;            // greater than the operands'
   unsigned reads;    // a bit for each variable
-  int64_t low, high; // of an integer or a bool
+  int64_t low, high; // of the value, rounded down if it is real
   bool wraps;        // this operation may overflow 64 bits
   const struct Term *next_in_bucket;
 } Term;
