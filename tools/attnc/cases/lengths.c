@@ -90,7 +90,7 @@ static double cost(const Case *c) {
 static void invent_lengths(Case *c) {
   Random *random = &c->random;
   bool large = c->options.size == SIZE_LARGE;
-  double budget = large ? 8e8 : 4e7;
+  double budget = large ? 1.5e9 : 4e7;
   int most_sequences =
       large ? RANDOM_PICK(random, int, 1, 3, 8, 40, 300) : RANDOM_PICK(random, int, 1, 3, 5, 9);
   int most_keys =
@@ -102,18 +102,23 @@ static void invent_lengths(Case *c) {
   c->sequences = ARENA_NEW(c->arena, Sequence, most_sequences + 1);
   if (random_chance(random, 0.01))
     return;
-  do {
+  // Most batches that come out tiny are drawn again.
+  for (int redraws = random_chance(random, 0.9) ? 4 : 0; most_keys;) {
     c->batch = random_int(random, (most_sequences + 1) / 2, most_sequences);
     for (int i = 0; i < c->batch; i++) {
       c->sequences[i] = draw_sequence(random, style, most_keys);
       c->sequences[i].q_len = c->sequences[same_queries ? 0 : i].q_len;
       c->sequences[i].kv_len = c->sequences[same_keys ? 0 : i].kv_len;
     }
-    if (random_chance(random, 0.3))
+    if (cost(c) <= budget) {
+      if (cost(c) > budget / 20 || !redraws--)
+        break;
+    } else if (random_chance(random, 0.3)) {
       most_sequences = int_max(most_sequences * 3 / 4, 1);
-    else
+    } else {
       most_keys = most_keys * 7 / 8;
-  } while (cost(c) > budget && most_keys);
+    }
+  }
 }
 
 void draw_lengths(Case *c) {
