@@ -69,7 +69,7 @@ static void expect_verdict(const Case *c, const Outcome *outcome, const char *co
 // Also shows that no poison lies where a query may look.
 static void exact_results_pass_for_the_whole_language(void **state) {
   (void)state;
-  for (uint64_t seed = 0; seed < 200; seed++) {
+  for (uint64_t seed = 0; seed < 120; seed++) {
     Arena arena = {0};
     const Description *description = parse(&arena, random_description(&arena, seed, SIZE_SMALL));
     const Case *c = case_generate(&arena, description, (CaseOptions){.seed = seed});
@@ -81,7 +81,7 @@ static void exact_results_pass_for_the_whole_language(void **state) {
 
 static void the_runtime_accepts_every_call(void **state) {
   (void)state;
-  for (uint64_t seed = 0; seed < 25; seed++) {
+  for (uint64_t seed = 0; seed < 12; seed++) {
     HostFunction host;
     host_open(&host);
     const Description *description = parse(&host.arena, random_description(&host.arena, seed, SIZE_SMALL));

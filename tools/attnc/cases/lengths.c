@@ -90,7 +90,7 @@ static double cost(const Case *c) {
 static void invent_lengths(Case *c) {
   Random *random = &c->random;
   bool large = c->options.size == SIZE_LARGE;
-  double budget = large ? 1.5e9 : 4e7;
+  double budget = large ? 1.5e9 : 1.5e8;
   int most_sequences =
       large ? RANDOM_PICK(random, int, 1, 3, 8, 40, 300) : RANDOM_PICK(random, int, 1, 3, 5, 9);
   int most_keys =
