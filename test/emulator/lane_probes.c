@@ -57,7 +57,7 @@ static void build_matrices(const Kernel *k) {
   if (k->variant[0] == HW_LOAD_MATRIX) {
     input_to_shared(k, 512);
     hw(k->b, LOAD_MATRIX, .in = {row}, .imm = {k->variant[1]}, .out = words, .out_count = count);
-    output_words(k, words, count);
+    thread_output(k, words, count);
     return;
   }
   for (int i = 0; i < count; i++)

@@ -15,7 +15,7 @@ static void build_move(const Kernel *k) {
   hw(k->b, LOAD_SHARED, .in = {staged}, .imm = {width}, .when = &on, .out = words, .out_count = count);
   hw(k->b, STORE_GLOBAL, .in = {add(add(k->out, 1024), offset)}, .rest = words, .rest_count = count,
      .imm = {width}, .when = &on);
-  output_words(k, words, count);
+  thread_output(k, words, count);
 }
 
 static void expect_move(const Probe *probe, const Memory *in, Memory *out) {

@@ -71,7 +71,7 @@ int probe_survey(const Probe *probe, int uses[HW_OP_COUNT]);
 Value input_word(const Kernel *k, Value index);
 void output_word(const Kernel *k, Value index, Value word);
 // As the thread's own `count` consecutive words.
-void output_words(const Kernel *k, const Value *words, int count);
+void thread_output(const Kernel *k, const Value *words, int count);
 void sync_block(const Kernel *k);
 // Both use all threads, and the first ends with a barrier.
 void input_to_shared(const Kernel *k, int bytes);

@@ -51,7 +51,7 @@ void output_word(const Kernel *k, Value index, Value word) {
      .imm = {WIDTH_4});
 }
 
-void output_words(const Kernel *k, const Value *words, int count) {
+void thread_output(const Kernel *k, const Value *words, int count) {
   for (int i = 0; i < count; i++)
     output_word(k, mad(k->thread, count, i), words[i]);
 }

@@ -39,7 +39,7 @@ static void build_mma(const Kernel *k) {
   }
   hw(k->b, MMA, .in = {a[0], a[1], a[2], a[3], b[0], b[1]}, .rest = sums, .rest_count = 4,
      .imm = {k->variant[0]}, .out = sums);
-  output_words(k, sums, 4);
+  thread_output(k, sums, 4);
 }
 
 static void expect_mma(const Probe *probe, const Memory *in, Memory *out) {
@@ -122,7 +122,7 @@ static void build_wgmma(const Kernel *k) {
        .imm = {v[TYPE], v[COLUMNS], v[ACCUMULATES], v[A_SOURCE], v[B_TRANSPOSED]});
   hw(k->b, WGMMA_COMMIT);
   hw(k->b, WGMMA_WAIT, .rest = sums, .rest_count = count, .out = sums);
-  output_words(k, sums, count);
+  thread_output(k, sums, count);
 }
 
 static void expect_wgmma(const Probe *probe, const Memory *in, Memory *out) {
@@ -209,7 +209,7 @@ static void build_attention(const Kernel *k) {
     multiply_values(k, packed, totals);
   }
   await_values(k, totals, sums);
-  output_words(k, sums, DIM / 2);
+  thread_output(k, sums, DIM / 2);
 }
 
 static void expect_attention(const Probe *probe, const Memory *in, Memory *out) {
