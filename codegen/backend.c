@@ -48,7 +48,8 @@ static const char *generate(Work *work, Job *job, LLVMModuleRef module) {
   function->cubin = cubin.bytes;
   function->cubin_bytes = cubin.size;
   function->registers = cubin.registers;
-  return failure;
+  work->kernels->spills[job->index] = cubin.spills;
+  return cubin.spills && options->may_retry ? NULL : failure;
 }
 
 // Takes the next job as far as it needs MLIR. NULL when there is nothing more to do.
@@ -110,7 +111,8 @@ static Job *take_kernels(Arena *arena, MlirModule module, Kernels *kernels) {
   int most = 0;
   FOR_EACH_OPERATION (operation, mlirModuleGetBody(module))
     most++;
-  *kernels = (Kernels){0, ARENA_NEW(arena, CompiledFunction, most), ARENA_NEW(arena, const char *, most)};
+  *kernels = (Kernels){0, ARENA_NEW(arena, CompiledFunction, most), ARENA_NEW(arena, const char *, most),
+                       ARENA_NEW(arena, bool, most)};
   Job *jobs = ARENA_NEW(arena, Job, most);
   MlirOperation next = mlirBlockGetFirstOperation(mlirModuleGetBody(module));
   while (!mlirOperationIsNull(next)) {

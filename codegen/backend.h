@@ -10,12 +10,14 @@ typedef struct {
   const Target *target;
   BackendStage last;
   PtxasOptions ptxas;
+  bool may_retry; // a kernel that spills is then only noted in `spills`
 } BackendOptions;
 
 typedef struct {
   int count;
   CompiledFunction *functions; // in the module's order
   const char **llvm;           // each one's optimised IR, if that is the last stage
+  bool *spills;
 } Kernels;
 
 // Takes the kernels out of the module. False after a diagnostic.

@@ -10,11 +10,10 @@
 #define TRIPLE "nvptx64-nvidia-cuda"
 
 // The schedules fix the loops and their order, and ptxas optimises again. LLVM only has to put variables
-// in registers and tidy the index arithmetic.
+// in registers and tidy the index arithmetic. It hoists nothing out of loops, since it cannot count
+// registers.
 #define PASSES                                                                                               \
-  "function(nvvm-intr-range,simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-"    \
-  "mssa(licm),"                                                                                              \
-  "adce)"
+  "function(nvvm-intr-range,simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)"
 
 static void register_nvptx(void) {
   LLVMInitializeNVPTXTargetInfo();
@@ -64,6 +63,9 @@ const char *nvptx_optimise(Arena *arena, LLVMModuleRef module, const Target *tar
   LLVMSetModuleDataLayout(module, layout);
   LLVMDisposeTargetData(layout);
   describe_assembly(module);
+  // The schedules unroll what should be. More only costs registers and compile time.
+  static const char NO_UNROLLING[] = ".pragma \"nounroll\";";
+  LLVMAppendModuleInlineAsm(module, NO_UNROLLING, sizeof NO_UNROLLING - 1);
 
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
   LLVMErrorRef error = LLVMRunPasses(module, PASSES, machine, options);

@@ -61,7 +61,8 @@ static const char *judge(Arena *arena, const char *log, PtxasOptions options, Cu
   if (!usage || stack < 0 || spilled < 0)
     return arena_format(arena, "ptxas did not report the kernel's resources:\n%s", log);
   cubin->registers = number_before(usage, " registers");
-  if ((stack || spilled) && !options.allow_spills)
+  cubin->spills = (stack || spilled) && !options.allow_spills;
+  if (cubin->spills)
     return arena_format(arena,
                         "it does not fit in %d registers: %d bytes spill, in a stack frame of %d bytes "
                         "(the choice allow_spills=1 accepts that)",

@@ -13,6 +13,7 @@ typedef struct {
   const void *bytes;
   size_t size;
   int registers;
+  bool spills;
 } Cubin;
 
 // Returns NULL, or why it failed. A spill, a stack frame and a C75xx message (ptxas gave up on an

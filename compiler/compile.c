@@ -4,6 +4,7 @@
 #include "codegen/backend.h"
 #include "compiler/pipeline.h"
 #include "dialect/context.h"
+#include "lowering/passes.h"
 #include "support/text.h"
 
 #include <stdlib.h>
@@ -14,6 +15,10 @@ typedef struct {
   FILE *out;
   CompiledEntry *entries;
   int entry_count;
+  // For the current architecture
+  const char *choices;
+  int attempt;
+  bool spilled;
 } Compilation;
 
 static bool add_entries(Compilation *c, MlirModule module, const Target *target) {
@@ -28,7 +33,7 @@ static bool add_entries(Compilation *c, MlirModule module, const Target *target)
                              .sm = target->sm,
                              .description = description->text,
                              .plan = p->plans[i],
-                             .choices = c->options.plan};
+                             .choices = c->choices};
     built =
         launch_table_build(p->arena, mlirSymbolTableLookup(symbols, string_ref(entry->name)), &entry->table);
   }
@@ -41,12 +46,21 @@ static bool generate_code(Compilation *c, MlirModule module, const Target *targe
                                              [ATTNC_EMIT_LLVM] = BACKEND_LLVM,
                                              [ATTNC_EMIT_PTX] = BACKEND_PTX,
                                              [ATTNC_EMIT_EMULATOR_BUNDLE] = BACKEND_NOTHING};
-  BackendOptions options = {
-      target, LAST_STAGES[c->options.emit], {c->options.ptxas, choices_allow_spills(c->options.plan)}};
+  BackendOptions options = {target,
+                            LAST_STAGES[c->options.emit],
+                            {c->options.ptxas, choices_allow_spills(c->choices)},
+                            c->attempt < MOST_THRIFT};
   int first_entry = c->entry_count;
   Kernels kernels;
   if (!add_entries(c, module, target) || !backend_compile(c->pipeline.arena, module, options, &kernels))
     return false;
+  for (int i = 0; i < kernels.count; i++)
+    if (kernels.spills[i]) {
+      c->choices = arena_format(c->pipeline.arena, "%s,thrift.%s=%d", c->choices ? c->choices : "",
+                                kernels.functions[i].name, c->attempt + 1);
+      c->spilled = true;
+      c->entry_count = first_entry;
+    }
   for (int i = first_entry; i < c->entry_count; i++) {
     c->entries[i].functions = kernels.functions;
     c->entries[i].function_count = kernels.count;
@@ -57,9 +71,9 @@ static bool generate_code(Compilation *c, MlirModule module, const Target *targe
   return true;
 }
 
-static bool compile_for(Compilation *c, const Target *target) {
+static bool attempt(Compilation *c, const Target *target) {
   attnc_emit emit = c->options.emit;
-  MlirModule module = pipeline_run(&c->pipeline, target, c->options.plan, emit);
+  MlirModule module = pipeline_run(&c->pipeline, target, c->choices, emit);
   if (mlirModuleIsNull(module))
     return false;
   bool compiled = true;
@@ -69,6 +83,18 @@ static bool compile_for(Compilation *c, const Target *target) {
     compiled = generate_code(c, module, target);
   mlirModuleDestroy(module);
   return compiled;
+}
+
+// Only ptxas knows how many registers a kernel takes. One that spills is planned again, with more to spare.
+static bool compile_for(Compilation *c, const Target *target) {
+  c->choices = c->options.plan;
+  for (c->attempt = 0;; c->attempt++) {
+    c->spilled = false;
+    if (!attempt(c, target))
+      return false;
+    if (!c->spilled)
+      return true;
+  }
 }
 
 static bool write_bundle(Compilation *c) {

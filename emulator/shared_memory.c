@@ -146,7 +146,11 @@ void shared_store(Thread *t, uint32_t address, const void *from, unsigned bytes)
 uint8_t *shared_land(Thread *t, uint32_t address, unsigned bytes, Stamp stamp) {
   unsigned count;
   Cell *cells = cells_of(t->machine->shared, address - SHARED_BASE, bytes, &count);
-  for (unsigned i = 0; i < count; i++)
+  for (unsigned i = 0; i < count; i++) {
     cells[i].write = stamp;
+    // A copy that ends on an mbarrier serves wgmma with no fence, as in CUTLASS's cp.async pipelines.
+    if (stamp.agent != t->warp->id)
+      cells[i].write_flags |= ACCESS_ASYNC_PROXY;
+  }
   return t->machine->shared->bytes + (address - SHARED_BASE);
 }

@@ -16,7 +16,9 @@ Choices choices_parse(Arena *arena, MlirLocation location, const char *text) {
       continue;
     }
     *equals = '\0';
-    choices.items[choices.count++] = (Choice){entry, value};
+    // A description is also compiled apart from the others of its bundle, whose kernels these may name.
+    choices.items[choices.count++] =
+        (Choice){entry, value, .known = strncmp(entry, "thrift.", strlen("thrift.")) == 0};
   }
   return choices;
 }

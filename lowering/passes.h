@@ -11,7 +11,9 @@
 bool pass_verify(Arena *arena, MlirModule module);
 // Adds to each operation the function that gives a query's ranges of keys.
 bool pass_bound_mask(Arena *arena, MlirModule module);
-// Writes each operation's `plan`, or refuses it.
+// Writes each operation's `plan`, or refuses it. The choice `thrift.KERNEL=N` makes it leave that kernel
+// more registers to spare.
+enum { MOST_THRIFT = 4 };
 bool pass_plan(Arena *arena, MlirModule module);
 // Replaces each operation by its kernels, which carry `hw.kernel`, and a host function named as the
 // operation was, which carries `launch.table`.

@@ -11,8 +11,9 @@
 
 enum {
   STREAMING_WARPS = 8,
-  STEP_BYTES = 8192,       // of the cache, that a decoding warp takes at a time
-  TILE_REGISTERS = 168,    // of a streaming thread's 255, for Q, O and the scores
+  STEP_BYTES = 8192,    // of the cache, that a decoding warp takes at a time
+  TILE_REGISTERS = 168, // of a streaming thread's 255, for Q, O and the scores
+  THRIFT_REGISTERS = 32,
   MERGE_APART_BYTES = 8192 // a split's part above this is too much for one block to merge many of
 };
 
@@ -23,6 +24,7 @@ typedef struct {
   const Target *target;
   HookFacts facts;
   Choices *choices;
+  int thrift; // of the kernel being planned
 } Planner;
 
 static int power_of_two_above(int n) { return n <= 1 ? 1 : 2 * power_of_two_above(int_ceil_div(n, 2)); }
@@ -47,12 +49,13 @@ static int tile_registers(const Planner *p, int warp_rows, int keys, bool shared
       per_row = 2 + 2 * p->facts.range_count + 2 * fields->input_count + !p->facts.mask_exact;
   StageSide side = side_of(fields, SIDE_K);
   int shift_groups = side.format.kind == FORMAT_INT4 ? side.format.groups : 0;
-  return output_words(fields, warp_rows) + (shared_queries ? 0 : query_fragment_words(fields, warp_rows)) +
-         scores + warp_rows / 4 * (per_row + shift_groups);
+  return output_fragment_words(fields, warp_rows) +
+         (shared_queries ? 0 : query_fragment_words(fields, warp_rows)) + scores +
+         warp_rows / 4 * (per_row + shift_groups);
 }
 
 static bool fits_registers(const Planner *p, int warp_rows, int keys, bool shared_queries) {
-  return tile_registers(p, warp_rows, keys, shared_queries) <= TILE_REGISTERS;
+  return tile_registers(p, warp_rows, keys, shared_queries) <= TILE_REGISTERS - THRIFT_REGISTERS * p->thrift;
 }
 
 static void size_streaming(const Planner *p, KernelPlan *plan) {
@@ -94,7 +97,7 @@ static void choose_streaming(const Planner *p, const char *part, KernelPlan *pla
 static bool plan_decode(const Planner *p, KernelPlan *plan) {
   const Fields *fields = p->fields;
   int group = group_size(fields), key_bytes = stage_layout(fields, MMA_KEYS, false).bytes / MMA_KEYS;
-  plan->keys = key_bytes * 2 * MMA_KEYS <= STEP_BYTES * 9 / 8 ? 2 * MMA_KEYS : MMA_KEYS;
+  plan->keys = key_bytes * 2 * MMA_KEYS <= STEP_BYTES * 9 / 8 && p->thrift < 2 ? 2 * MMA_KEYS : MMA_KEYS;
   plan->warp_rows =
       group > MMA_ROWS && fits_registers(p, 2 * MMA_ROWS, plan->keys, false) ? 2 * MMA_ROWS : MMA_ROWS;
   plan->team_warps = int_min(power_of_two_above(int_ceil_div(group, plan->warp_rows)), STREAMING_WARPS);
@@ -119,7 +122,7 @@ static void plan_draft(const Planner *p, const KernelPlan *decode, KernelPlan *p
   draft.warp_rows *= 2;
   draft.resident = draft.blocks_per_sm;
   size_streaming(p, &draft);
-  bool worth_it = decode->rows == MMA_ROWS && !p->fields->topk && !p->fields->batch_invariant &&
+  bool worth_it = !p->thrift && decode->rows == MMA_ROWS && !p->fields->topk && !p->fields->batch_invariant &&
                   fits_registers(p, draft.warp_rows, draft.keys, draft.shared_queries) &&
                   fits_shared_memory(p, &draft);
   if (chosen(p->choices, "draft", "wanted", FLAG, true) && worth_it)
@@ -130,7 +133,7 @@ static bool plan_streaming_prefill(const Planner *p, KernelPlan *plan) {
   *plan = (KernelPlan){.teams = 1,
                        .gang = 1,
                        .team_warps = STREAMING_WARPS,
-                       .keys = 2 * MMA_KEYS,
+                       .keys = p->thrift < 3 ? 2 * MMA_KEYS : MMA_KEYS,
                        .stages = 3,
                        .warp_rows = 32,
                        .merges_apart = true};
@@ -166,7 +169,7 @@ static void size_hopper(const Planner *p, KernelPlan *plan) {
 // The most keys whose scores and weights fit beside O, with room for what the hooks keep.
 static int hopper_keys(const Planner *p, const KernelPlan *plan) {
   const Fields *fields = p->fields;
-  int registers = hopper_consumer_registers(plan) - 32 - 4 * (p->facts.range_count - 1) -
+  int registers = hopper_consumer_registers(plan) - 40 - 8 * p->thrift - 4 * (p->facts.range_count - 1) -
                   6 * fields->input_count - fields->value_dim / 2;
   int quarters = 3 + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
                  (p->facts.streamed_input >= 0) + !p->facts.mask_exact;
@@ -183,7 +186,7 @@ static bool plan_hopper(const Planner *p, KernelPlan *plan) {
   plan->rows = WGMMA_ROWS * plan->consumers;
   plan->threads = WARPGROUP * (plan->consumers + 1);
   plan->producer_registers = chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
-                                    hopper_widens(fields) ? 72 : 56);
+                                    (hopper_widens(fields) ? 72 : 56) + 16 * ((p->thrift + 1) / 2));
   plan->keys = chosen(choices, "prefill", "keys", (Allowed){WGMMA_DEPTH, MAX_TILE_KEYS, WGMMA_DEPTH},
                       hopper_keys(p, plan));
   plan->stages = chosen(choices, "prefill", "stages", (Allowed){2, 6, 1}, 2);
@@ -221,16 +224,23 @@ static const char *unsupported(const Fields *fields) {
   return NULL;
 }
 
-static bool plan_operation(const Planner *p, MlirOperation operation) {
+static const Planner *for_role(Planner *p, Arena *arena, Role role) {
+  const char *kernel = arena_format(arena, "%s_%s", p->fields->name, role_name(role));
+  p->thrift = chosen(p->choices, "thrift", kernel, (Allowed){0, MOST_THRIFT, 1}, 0);
+  return p;
+}
+
+static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
   MlirLocation location = mlirOperationGetLocation(operation);
   const char *reason = unsupported(p->fields);
   if (reason)
     return report_error(location, "cannot compile '%s': %s", p->fields->name, reason);
   Plan plan = {.line = plan_line(p)};
   KernelPlan *prefill = &plan.kernels[ROLE_PREFILL];
-  bool fits = plan_decode(p, &plan.kernels[ROLE_DECODE]);
+  bool fits = plan_decode(for_role(p, arena, ROLE_DECODE), &plan.kernels[ROLE_DECODE]);
   if (fits && !p->fields->topk) {
-    plan_draft(p, &plan.kernels[ROLE_DECODE], &plan.kernels[ROLE_DRAFT]);
+    plan_draft(for_role(p, arena, ROLE_DRAFT), &plan.kernels[ROLE_DECODE], &plan.kernels[ROLE_DRAFT]);
+    for_role(p, arena, ROLE_PREFILL);
     bool hopper = chosen(p->choices, "prefill", "hopper", FLAG, true) && suits_hopper(p);
     fits = hopper ? plan_hopper(p, prefill) : plan_streaming_prefill(p, prefill);
   }
@@ -255,7 +265,7 @@ bool pass_plan(Arena *arena, MlirModule module) {
   for (int i = 0; i < count; i++) {
     Fields fields = attn_fields(arena, operations[i]);
     if (fields.kind == OPERATION_ATTENTION)
-      ok = plan_operation(&(Planner){&fields, target, hooks_facts(arena, operations[i]), &choices},
+      ok = plan_operation(&(Planner){&fields, target, hooks_facts(arena, operations[i]), &choices}, arena,
                           operations[i]) &&
            ok;
   }

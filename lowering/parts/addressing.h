@@ -32,8 +32,8 @@ void key_finder_request(const KeyFinder *finder, Value wanted, Value origin, Cac
 // The tile last requested.
 TileKeys key_finder_take(const KeyFinder *finder);
 
-// The tile's key first + more, where `more` is below `span`. The whole warp calls it, and unless those
-// keys lie within one 32, with the same `more`.
+// The tile's key first + more. The whole warp calls it, for keys that lie in one 32: that of `first`, or
+// of a key below first + span.
 CacheRow tile_row(const TileKeys *tile, int first, int span, Value more);
 Value cache_address(const CacheTensor *tensor, CacheRow row, Value kv_head);
 

@@ -69,35 +69,59 @@ static Value before(Value lane_byte, int span, int more, int limit) {
   return more + span <= limit ? ALWAYS : more >= limit ? const_bool(false) : lt(lane_byte, limit - more);
 }
 
-void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
-                const void *context) {
-  int piece = plane->piece_bytes, lanes = lanes_per_row(plane, crew), rows_at_once = crew.threads / lanes;
-  int span = lanes * piece, row_pitch = plane->pitch ? plane->pitch : LINE_BYTES;
-  Value more = divide(crew.thread, lanes), lane_byte = mul(modulo(crew.thread, lanes), piece);
-  for (int first = 0; first < plane->rows; first += rows_at_once) {
-    RowSource source = find(context, first, more);
-    Value exists = before(more, rows_at_once, first, plane->rows), skew = const_i32(0);
+typedef struct {
+  const Kernel *k;
+  const Plane *plane;
+  Value stage;
+  int span; // the bytes of a row that one instruction covers
+  Value lane_byte;
+} Copying;
+
+// Copies this thread's pieces of row `first + more`.
+static void copy_row(const Copying *c, Value exists, RowSource source, int first, Value more) {
+  const Plane *plane = c->plane;
+  Builder *b = c->k->b;
+  int piece = plane->piece_bytes, row_pitch = plane->pitch ? plane->pitch : LINE_BYTES;
+  Value skew = const_i32(0);
+  if (plane->skews) {
+    skew = choose(source.live, bit_and(to_i32(source.address), piece - 1), 0);
+    source.address = bit_and(source.address, -piece);
+    store_shared(b, both(exists, eq(c->lane_byte, 0)), add(mad(more, 4, c->stage), plane->skews + 4 * first),
+                 skew);
+  }
+  // Whole swizzle periods and slabs are constant offsets from one address.
+  Value corner = unskewed_address(plane, c->stage, add(more, first % SWIZZLE_ROWS), c->lane_byte);
+  Value from = add(source.address, to_u64(c->lane_byte));
+  for (int byte = 0; byte < plane->pieces * piece; byte += c->span) {
+    Value to =
+        add(corner, (first - first % SWIZZLE_ROWS) * row_pitch + (plane->pitch ? byte : byte * plane->rows));
+    Value wanted = both(exists, before(c->lane_byte, c->span, byte, plane->pieces * piece));
     if (plane->skews) {
-      skew = choose(source.live, bit_and(to_i32(source.address), piece - 1), 0);
-      source.address = bit_and(source.address, -piece);
-      store_shared(k->b, both(exists, eq(lane_byte, 0)), add(mad(more, 4, stage), plane->skews + 4 * first),
-                   skew);
-    }
-    // Whole swizzle periods and slabs are constant offsets from one address.
-    Value corner = unskewed_address(plane, stage, add(more, first % SWIZZLE_ROWS), lane_byte);
-    Value from = add(source.address, to_u64(lane_byte));
-    for (int byte = 0; byte < plane->pieces * piece; byte += span) {
-      Value to = add(corner,
-                     (first - first % SWIZZLE_ROWS) * row_pitch + (plane->pitch ? byte : byte * plane->rows));
-      Value wanted = both(exists, before(lane_byte, span, byte, plane->pieces * piece));
-      if (plane->skews) {
-        Value left =
-            choose(source.live, clamp(sub(add(skew, plane->row_bytes - byte), lane_byte), 0, piece), 0);
-        hw(k->b, COPY_PART, .in = {to, add(from, byte), left}, .imm = {width_of(piece)}, .when = &wanted);
-      } else {
-        Value live = both(source.live, before(lane_byte, span, byte, plane->row_bytes));
-        copy_async(k->b, wanted, to, add(from, byte), piece, live);
-      }
+      Value left = clamp(sub(add(skew, plane->row_bytes - byte), c->lane_byte), 0, piece);
+      hw(b, COPY_PART, .in = {to, add(from, byte), choose(source.live, left, 0)}, .imm = {width_of(piece)},
+         .when = &wanted);
+    } else {
+      copy_async(b, wanted, to, add(from, byte), piece,
+                 both(source.live, before(c->lane_byte, c->span, byte, plane->row_bytes)));
     }
   }
+}
+
+void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
+                const void *context) {
+  int lanes = lanes_per_row(plane, crew), rows_at_once = crew.threads / lanes;
+  Copying copying = {k, plane, stage, lanes * plane->piece_bytes,
+                     mul(modulo(crew.thread, lanes), plane->piece_bytes)};
+  Value row = divide(crew.thread, lanes);
+  if (!crew.frugal || plane->rows <= WARP) {
+    for (int first = 0; first < plane->rows; first += rows_at_once)
+      copy_row(&copying, before(row, rows_at_once, first, plane->rows), find(context, first, 1, row), first,
+               row);
+    return;
+  }
+  FOR (k->b, start, 0, plane->rows, WARP)
+    for (int first = 0; first < WARP; first += rows_at_once) {
+      Value more = add(row, start), exists = plane->rows % WARP ? lt(more, plane->rows - first) : ALWAYS;
+      copy_row(&copying, exists, find(context, first, plane->rows, more), first, more);
+    }
 }

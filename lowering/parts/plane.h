@@ -25,13 +25,14 @@ Plane swizzled_plane(int *size, int rows, int row_bytes);
 typedef struct {
   Value thread;
   int threads;
+  bool frugal; // they have few registers, so they loop over the rows
 } Crew;
 
 typedef struct {
   Value live, address; // a row that is not live becomes zeros
 } RowSource;
-// Of row first + more, which lies in the same 32 as `first`.
-typedef RowSource (*RowFinder)(const void *context, int first, Value more);
+// Of row first + more. A warp's rows lie in one 32: that of `first`, or of a row below first + span.
+typedef RowSource (*RowFinder)(const void *context, int first, int span, Value more);
 
 void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
                 const void *context);

@@ -60,9 +60,9 @@ typedef struct {
   Value kv_head;
 } CacheRows;
 
-static RowSource find_cache_row(const void *context, int first, Value more) {
+static RowSource find_cache_row(const void *context, int first, int span, Value more) {
   const CacheRows *rows = context;
-  CacheRow row = tile_row(rows->tile, first, 1, more);
+  CacheRow row = tile_row(rows->tile, first, span, more);
   return (RowSource){row.live, cache_address(rows->tensor, row, rows->kv_head)};
 }
 

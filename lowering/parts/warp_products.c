@@ -28,7 +28,7 @@ int query_fragment_words(const Fields *fields, int warp_rows) {
   return query_terms(fields) * key_steps(fields) * warp_rows / MMA_ROWS * 2;
 }
 
-int output_words(const Fields *fields, int warp_rows) {
+int output_fragment_words(const Fields *fields, int warp_rows) {
   StageSide side = side_of(fields, SIDE_V);
   return row_units(&side).fragments * warp_rows / MMA_ROWS * 4;
 }
@@ -51,7 +51,7 @@ static Value *zeros(const Kernel *k, int count) {
 WarpProducts warp_products_open(const Kernel *k, const KernelPlan *plan, const Stage *stage,
                                 Value first_row) {
   WarpProducts products = {
-      .k = k, .plan = plan, .stage = stage, .sum_count = output_words(k->fields, plan->warp_rows)};
+      .k = k, .plan = plan, .stage = stage, .sum_count = output_fragment_words(k->fields, plan->warp_rows)};
   ScoreLayout *layout = &products.layout;
   *layout =
       (ScoreLayout){.row_count = 2 * row_tiles(&products), .key_count = plan->keys / 8, .peer_mask = 28};

@@ -25,7 +25,7 @@ typedef struct {
 
 // The registers of a lane's Q fragments and of its part of O.
 int query_fragment_words(const Fields *fields, int warp_rows);
-int output_words(const Fields *fields, int warp_rows);
+int output_fragment_words(const Fields *fields, int warp_rows);
 
 // The warp has the item's rows from `first_row`, which lie in `plane`.
 WarpProducts warp_products_open(const Kernel *k, const KernelPlan *plan, const Stage *stage, Value first_row);

@@ -45,7 +45,12 @@ Item item_read(const Kernel *k, Value address) {
   blank_words(words);
   for (int at = 0; at < item_bytes(k->operation); at += VECTOR_BYTES)
     load_shared_words(k->b, ALWAYS, add(address, at), VECTOR_BYTES, words + at / 4);
-  return item_of_words(words);
+  // What steers the loops is shown to be the same in all lanes, so that ptxas counts in uniform registers.
+  Item item = item_of_words(words);
+  Value *steering[] = {&item.state, &item.first_tile, &item.end_tile};
+  for (int i = 0; i < COUNT_OF(steering); i++)
+    *steering[i] = shuffle_from(k->b, *steering[i], 0);
+  return item;
 }
 
 Query item_query(const Kernel *k, const KernelPlan *plan, const Item *item, Value kv_head, Value row) {

@@ -130,7 +130,8 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
   FOR (k->b, index, k->thread, unit_count, PREPARE_THREADS)
     set(own_cost, add(get(own_cost), unit_at(&line, ALWAYS, index).cost));
   block_scan(k, ARITH_ADD, get(own_cost), cost);
-  Value share = add(to_i64(divide(to_f64(maximum(sub(get(cost), 1), 0)), to_f64(busy_blocks))), 1);
+  Value share =
+      add(to_i64(divide(to_f64(maximum(sub(get(cost), 1), 0)), to_f64(materialize(k->b, busy_blocks)))), 1);
   Value least =
       maximum(divide(p->longest[QUEUE_LINE], queue->plan->teams * plan->most_splits), plan->least_share);
   cut_line(&line, unit_count, maximum(share, choose(line.fixed_cuts, 1, least)));

@@ -66,7 +66,8 @@ static Value queue_rows(const WorkList *list, Value queue) {
 
 static Value sequence_faults(const Kernel *k, const Item *item) {
   const Arguments *a = k->arguments;
-  Value room = sub(a->capacity, item->kv_start);
+  Value shares_equally = both(invert(a->kv_starts.present), gt(a->default_start_step, 0));
+  Value room = choose(shares_equally, a->default_start_step, sub(a->capacity, item->kv_start));
   Value bad_base = const_bool(false), bases[] = {item->first_q_pos, item->kv_base};
   for (int i = 0; i < COUNT_OF(bases); i++)
     bad_base = either(bad_base, invert(below(add(bases[i], MAX_LENGTH - 1), 2 * MAX_LENGTH - 1)));

@@ -57,11 +57,6 @@ KeyTile hopper_tile(const Hopper *h, const Item *item, Value step) {
   return key_tile_at(h->k, h->plan, item, sub(sub(item->end_tile, 1), step));
 }
 
-Value tile_is_bulk(const Hopper *h, const Item *item, Value origin) {
-  return both(h->plan->box_rows > 0,
-              both(ge(origin, item->live_first), le(add(origin, h->plan->keys), item->live_end)));
-}
-
 Value scales_slot(const Hopper *h) {
   Ring beside = h->rings[RING_KEYS];
   beside.slots = add(h->k->shared, h->memory.scales);

@@ -37,8 +37,6 @@ HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan);
 static inline Value item_tiles(const Item *item) { return sub(item->end_tile, item->first_tile); }
 // From the last keys to the first: the nearest keys tend to score highest, so little is rescaled after them.
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step);
-// A bulk copy cannot leave out dead keys, so the threads copy a tile that has any.
-Value tile_is_bulk(const Hopper *h, const Item *item, Value origin);
 // Beside the slot at the cursor of the ring of keys.
 Value scales_slot(const Hopper *h);
 

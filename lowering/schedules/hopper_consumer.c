@@ -13,7 +13,7 @@ typedef struct {
   ScoreLayout layout;
   // For the current item
   Item item;
-  Value queries_at, copied_by_threads;
+  Value queries_at;
   Softmax softmax;
   Var *sums, *weights;
 } Consumer;
@@ -36,10 +36,7 @@ static void pass_turn(const Consumer *c) {
 }
 
 static Value await_tile(const Consumer *c, Side side) {
-  Value at = ring_await_full(&c->h->rings[RING_KEYS + side]);
-  IF (c->k->b, c->copied_by_threads)
-    hw(c->k->b, FENCE_ASYNC, .imm = {0});
-  return at;
+  return ring_await_full(&c->h->rings[RING_KEYS + side]);
 }
 
 static Pending start_scores(const Consumer *c, Value keys_at) {
@@ -146,16 +143,12 @@ static void attend_to_item(Consumer *c) {
   Scale scale = scale_of(k, item->kv_head);
   c->softmax = softmax_open(k, h->plan, item, &c->layout, item->kv_head, scale.magnitude);
   c->queries_at = mad(c->number, WGMMA_ROWS * LINE_BYTES, at);
-  Value all_bulk = both(tile_is_bulk(h, item, hopper_tile(h, item, const_i32(0)).origin),
-                        tile_is_bulk(h, item, hopper_tile(h, item, sub(tiles, 1)).origin));
-  c->copied_by_threads = both(!hopper_widens(k->fields), invert(all_bulk));
   IF (b, queries_need_adjusting(k, scale)) {
     queries_adjust(k, &(QueryRows){&h->memory.queries, at, h->plan, item, item->kv_head, const_i32(0)},
                    c->first_row, WARP_ROWS, scale);
     hw(b, FENCE_ASYNC, .imm = {0});
     sync_threads(b, add(c->number, FIRST_CONSUMER_BARRIER + h->plan->consumers), WARPGROUP);
   }
-  hw(b, FENCE_ASYNC, .imm = {0});
   c->sums = new_vars(k, sum_count(c), const_f32(0));
   c->weights = new_vars(k, weight_words(c), const_i32(0));
   IF (b, gt(tiles, 0))

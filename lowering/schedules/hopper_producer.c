@@ -35,6 +35,12 @@ static Value tensor_map_of(const Hopper *h, Side side) {
                   .l2_promotion_bytes = LINE_BYTES});
 }
 
+// A bulk copy cannot leave out dead keys, so the threads copy a tile that has any.
+static Value tile_is_bulk(const Hopper *h, const Item *item, Value origin) {
+  return both(h->plan->box_rows > 0,
+              both(ge(origin, item->live_first), le(add(origin, h->plan->keys), item->live_end)));
+}
+
 // The warps share the tile's boxes evenly, or if there are few of them, the first takes all.
 static void copy_in_bulk(const Producer *p, Side side, Value at, const TileKeys *tile) {
   const Kernel *k = p->k;
@@ -198,7 +204,7 @@ static void load_item(Producer *p) {
 void hopper_produce(const Hopper *h) {
   const Kernel *k = h->k;
   Builder *b = k->b;
-  Producer p = {.h = h, .k = k, .crew = {k->thread, WARPGROUP}};
+  Producer p = {.h = h, .k = k, .crew = {k->thread, WARPGROUP, .frugal = true}};
   for (Side side = 0; side < SIDE_COUNT && h->plan->box_rows; side++) {
     p.maps[side] = materialize(b, tensor_map_of(h, side));
     hw(b, TENSOR_MAP_PREFETCH, .in = {p.maps[side]}, .when = GUARD(eq(k->thread, 0)));
