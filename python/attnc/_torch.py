@@ -3,42 +3,25 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from ._native import bind, buffer_sizes, execute, faults
-from .description import DTYPE_NAMES
-from .errors import DeviceFault, Fault, InvalidArgument
+from .description import DTYPE_CODES, DTYPE_NAMES
+from .errors import DeviceFault, Fault, InvalidArgument, refuse_gradient
 
 if TYPE_CHECKING:
     from ._native import Call, Kernel
     from .operation import Attention
 
-_PREPARE, _LAUNCH, _RUN = range(3)
-_DTYPES = {  # attnc_dtype
-    torch.int8: 0x0008,
-    torch.int32: 0x0020,
-    torch.int64: 0x0040,
-    torch.uint8: 0x0108,
-    torch.float16: 0x0210,
-    torch.float32: 0x0220,
-    torch.bfloat16: 0x0410,
-    torch.bool: 0x0608,
-    torch.float8_e4m3fn: 0x0A08,
-    torch.float8_e5m2: 0x0C08,
-}
-# The workspace follows the work list in one allocation, on a cache line of its own.
-_ALIGNMENT = 256
+_PREPARE, LAUNCH, _RUN = range(3)
+_DTYPES = {getattr(torch, name): code for name, code in DTYPE_CODES.items()}
 
 
 def torch_dtype(spelling: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, DTYPE_NAMES[spelling])
     return dtype
-
-
-def refuse_gradient(*_: Any) -> NoReturn:
-    raise NotImplementedError("attnc is for inference and has no backward pass; use another attention to train")
 
 
 class _WithoutGradient(torch.autograd.Function):
@@ -105,7 +88,6 @@ class Runner:
     def run(self, arguments: dict[str, Any], return_lse: bool, check: bool) -> Any:
         target, call, wants_gradient = self.bind(arguments, return_lse)
         work_list, workspace = buffer_sizes(call)
-        work_list += -work_list % _ALIGNMENT
         memory = target.memory.new_empty(work_list + workspace)
         execute(call, _RUN, memory.data_ptr(), work_list, workspace, target.stream())
         if check:
@@ -136,7 +118,6 @@ class Prepared:
         self._arguments = arguments
         self._target, self._call, _ = runner.bind(dict(arguments), False)
         work_list, workspace = buffer_sizes(self._call)
-        work_list += -work_list % _ALIGNMENT
         self._memory = self._target.memory.new_empty(work_list + workspace)
         self._buffers = (self._memory.data_ptr(), work_list, workspace)
         self.work_list, self.workspace = self._memory[:work_list], self._memory[work_list:]
@@ -163,10 +144,14 @@ class Prepared:
             arguments["k"] = k
         if v is not None:
             arguments["v"] = v
+        if torch.compiler.is_compiling():
+            from .ops import trace
+
+            return trace(self._runner.operation, arguments, return_lse, self._memory, self._buffers[1])
         target, call, wants_gradient = self._runner.bind(arguments, return_lse)
         if target is not self._target:
             raise InvalidArgument(f"the batch was prepared on {self._target.device}, not on {target.device}")
-        execute(call, _LAUNCH, *self._buffers, target.stream())
+        execute(call, LAUNCH, *self._buffers, target.stream())
         return _results(arguments, return_lse, wants_gradient)
 
     def faults(self) -> Fault:

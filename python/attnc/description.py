@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from . import _native
 
@@ -15,6 +16,18 @@ SPELLINGS = {
     "float8_e5m2": "fp8_e5m2",
 }
 DTYPE_NAMES = {spelling: name for name, spelling in SPELLINGS.items()}
+DTYPE_CODES = {  # attnc_dtype
+    "int8": 0x0008,
+    "int32": 0x0020,
+    "int64": 0x0040,
+    "uint8": 0x0108,
+    "float16": 0x0210,
+    "float32": 0x0220,
+    "bfloat16": 0x0410,
+    "bool": 0x0608,
+    "float8_e4m3fn": 0x0A08,
+    "float8_e5m2": 0x0C08,
+}
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,20 @@ class Fields:
     sinks: bool
     append: bool
     dropout: float
+
+    @property
+    def written(self) -> tuple[str, ...]:
+        """The tensors of the cache that a call may write."""
+        scales = ("k_scale", "v_scale") if self.kv_scaling == "token" else ()
+        return ("k", "v", *scales) if self.append else ()
+
+    def result_shapes(self, arguments: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+        """Of `out` and `lse`. A call that only appends has neither."""
+        source = arguments.get("part_out" if self.merges else "q")
+        if source is None:
+            return {}
+        rows = tuple(source.shape[1 if self.merges else 0 : -1])
+        return {"out": (*rows, self.value_dim), "lse": rows}
 
 
 def parse(text: str | bytes, file: str = "<description>") -> list[Fields]:

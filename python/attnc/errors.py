@@ -1,6 +1,7 @@
 """The exceptions that stand for the C libraries' statuses."""
 
 import enum
+from typing import NoReturn
 
 
 class Error(RuntimeError):
@@ -34,6 +35,10 @@ class Fault(enum.IntFlag):
 
 class DeviceFault(Error):
     """The device met a bad page id, index, length or offset. The rows that saw it are NaN."""
+
+
+def refuse_gradient(*_: object) -> NoReturn:
+    raise NotImplementedError("attnc is for inference and has no backward pass; use another attention to train")
 
 
 _BY_STATUS: dict[int, type[Error]] = {

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +20,8 @@ if TYPE_CHECKING:
 
     from ._torch import Prepared, Runner
 
+_BUNDLES: dict[str, bytes] = {}  # by digest
+
 
 class Attention:
     """Attention, or a merge of partial results, from a description's text or from its fields as keywords.
@@ -26,6 +31,7 @@ class Attention:
     """
 
     fields: Fields
+    key: str  # stands for the operation in a compiled graph
 
     def __init__(
         self,
@@ -45,13 +51,27 @@ class Attention:
         self.arch = arch
         self.plan = plan
         self._bundle: bytes | None = None
+        self.key = json.dumps([self.fields.text, arch, plan, None])
 
     @classmethod
     def from_bundle(cls, bundle: bytes, kernel: str | None = None) -> Attention:
         """One kernel of a compiled bundle. Running it on a GPU compiles nothing."""
         operation = cls("\n".join(_native.bundle_descriptions(bundle)), kernel=kernel)
-        operation._bundle = bundle
+        digest = hashlib.sha256(bundle).hexdigest()
+        operation._bundle = _BUNDLES.setdefault(digest, bundle)
+        operation.key = json.dumps([operation.fields.text, None, None, digest])
         return operation
+
+    @classmethod
+    @functools.cache
+    def from_key(cls, key: str) -> Attention:
+        """One shared operation for each key. Its kernels stay loaded, since graphs may refer to them."""
+        text, arch, plan, digest = json.loads(key)
+        if digest is None:
+            return cls(text, arch=arch, plan=plan)
+        if digest not in _BUNDLES:
+            raise InvalidArgument("the graph runs a bundle that this process has not opened")
+        return cls.from_bundle(_BUNDLES[digest], parse(text)[0].name)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], kernel: str | None = None, **options: Any) -> Attention:
@@ -96,6 +116,10 @@ class Attention:
         `check` waits for the stream, and raises DeviceFault if the device met a bad value.
         """
         arguments["q"], arguments["k"], arguments["v"] = q, k, v
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_compiling():
+            from .ops import trace
+
+            return trace(self, arguments, return_lse, check=check)
         return self._runner.run(arguments, return_lse, check)
 
     def prepare(

@@ -6,20 +6,8 @@
 
 static const char call_tag[] = "attnc.call";
 
-enum { MAX_RANK = 8 };
-
-typedef struct {
-  int64_t shape[MAX_RANK], strides[MAX_RANK];
-} Layout;
-
-typedef struct {
-  const attnc_kernel *kernel;
-  PyObject *owners[2]; // the kernel's capsule, and the dict that holds the names and tensors
-  attnc_call call;
-  attnc_scalar *scalars;
-  Layout *layouts;
-  attnc_tensor tensors[];
-} BoundCall;
+// One allocation holds the work list and, behind it on a cache line of its own, the workspace.
+enum { WORKSPACE_ALIGNMENT = 256 };
 
 typedef struct {
   PyObject *const *attributes;
@@ -109,8 +97,10 @@ static bool read_arguments(Reader *reader, PyObject *arguments, BoundCall *bound
   return true;
 }
 
+BoundCall *call_of(PyObject *capsule) { return PyCapsule_GetPointer(capsule, call_tag); }
+
 static void free_call(PyObject *capsule) {
-  BoundCall *bound = PyCapsule_GetPointer(capsule, call_tag);
+  BoundCall *bound = call_of(capsule);
   Py_DECREF(bound->owners[0]);
   Py_DECREF(bound->owners[1]);
   PyMem_Free(bound);
@@ -146,7 +136,7 @@ PyObject *native_bind(PyObject *module, PyObject *const *arguments, Py_ssize_t c
 
 PyObject *native_buffer_sizes(PyObject *module, PyObject *call) {
   (void)module;
-  const BoundCall *bound = PyCapsule_GetPointer(call, call_tag);
+  const BoundCall *bound = call_of(call);
   if (!bound)
     return NULL;
   size_t work_list;
@@ -154,17 +144,17 @@ PyObject *native_buffer_sizes(PyObject *module, PyObject *call) {
   attnc_error error;
   if (attnc_buffer_sizes(bound->kernel, &bound->call, &work_list, &workspace, &error))
     return raise_error(&error);
+  work_list += -work_list % WORKSPACE_ALIGNMENT;
   return Py_BuildValue("nn", (Py_ssize_t)work_list, (Py_ssize_t)workspace);
 }
 
-// One allocation holds the work list and, behind it, the workspace.
 PyObject *native_execute(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
   (void)module;
   static attnc_status (*const steps[])(const attnc_kernel *, const attnc_call *,
                                        attnc_error *) = {attnc_prepare, attnc_launch, attnc_run};
   if (count != 6)
     return PyErr_Format(PyExc_TypeError, "execute takes six arguments");
-  BoundCall *bound = PyCapsule_GetPointer(arguments[0], call_tag);
+  BoundCall *bound = call_of(arguments[0]);
   if (!bound)
     return NULL;
   size_t step = PyLong_AsSize_t(arguments[1]);
@@ -191,7 +181,7 @@ PyObject *native_faults(PyObject *module, PyObject *arguments) {
   PyObject *stream;
   if (!PyArg_ParseTuple(arguments, "OO", &call, &stream))
     return NULL;
-  BoundCall *bound = PyCapsule_GetPointer(call, call_tag);
+  BoundCall *bound = call_of(call);
   if (!bound || !read_address(Py_NewRef(stream), &bound->call.stream))
     return NULL;
   uint32_t faults = 0;

@@ -54,6 +54,8 @@ static PyMethodDef functions[] = {
     {"buffer_sizes", native_buffer_sizes, METH_O, NULL},
     {"execute", FAST(native_execute), NULL},
     {"faults", native_faults, METH_VARARGS, NULL},
+    {"xla_handler", native_xla_handler, METH_O, NULL},
+    {"xla_call", native_xla_call, METH_VARARGS, NULL},
     {0},
 };
 
