@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..description import Fields
+from .dropout import keeps
 from .formats import Format
 
 _SCORES_AT_ONCE = 1 << 25
@@ -105,12 +106,11 @@ def attend(
     *,
     mask: Mask | None = None,
     score: Score | None = None,
-    keep: Mask | None = None,
     tokens: Iterable[int] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`out` and `lse` for all tokens, or for those listed. `mask` and `score` restate the description's.
 
-    `keep` is true for the elements that dropout keeps. Appending and rotating are the caller's to do first.
+    Appending and rotating are the caller's to do first.
     """
     arguments = {name: value for name, value in arguments.items() if value is not None}
     batch = _Batch(fields, arguments)
@@ -140,7 +140,9 @@ def attend(
             total = torch.logaddexp(s.logsumexp(-1), sinks[:, None])
             unseen = s == -math.inf
             p = (s - total[..., None]).exp().masked_fill(unseen, 0)
-            p = p * keep(at) / (1 - fields.dropout) if keep else p
+            if fields.dropout:
+                places = at.token * fields.heads + at.h, at.kv_pos - batch.kv_base[b]
+                p = p * keeps(fields.dropout, arguments["rng"], *places) / (1 - fields.dropout)
             out[rows] = _by_kv_head(p, v.masked_fill(unseen.all(0).all(0)[:, None], 0)).transpose(0, 1)
             lse[rows] = total.T
     return out, lse
