@@ -80,8 +80,8 @@ def spell(value: object) -> str:
     """A Python value or a framework's element type as the language writes it."""
     if isinstance(value, bool):
         return "true" if value else "false"
-    text = str(getattr(value, "__name__", value))
-    return SPELLINGS.get(text.removeprefix("torch."), text)
+    text = str(getattr(value, "__name__", value)).removeprefix("torch.")
+    return SPELLINGS.get(text, text)
 
 
 def describe(
