@@ -17,7 +17,6 @@ from .workload import Workload
 COLD_BYTES = 200e6
 MAX_COPIES = 48
 CHECKED_TOKENS = 64
-BYTES_PER_US = 3.18e6  # an H100 SXM's read rate
 # A layer has its own of these. Lengths and tables serve all layers.
 LAYER_TENSORS = ("q", "out", "k", "v", "k_scale", "v_scale", "indices", "bias")
 
@@ -37,7 +36,6 @@ class Data:
 
         share_read = workload.keys_read() / max(math.prod(first["k"].shape[:-2]), 1)
         self.bytes: float = sum(first[name].nbytes * (share_read if name[0] in "kv" else 1) for name in layer)
-        self.least_us = max(workload.recorded.get("floor_us", self.bytes / BYTES_PER_US), 2)
         count = min(math.floor(COLD_BYTES / self.bytes) + 1, MAX_COPIES) if cold else 1
         self.copies: list[dict[str, Any]] = [first]
         self.copies += [first | {name: first[name].clone() for name in layer} for _ in range(count - 1)]

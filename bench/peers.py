@@ -1,4 +1,4 @@
-"""Other libraries on the same tensors. A peer gives one function of a layer's arguments for each option worth trying."""
+"""Other libraries on the same tensors. A peer gives a function of a layer's arguments for each option to try."""
 
 import functools
 import importlib
@@ -86,18 +86,25 @@ def _flex(data: Data) -> Options:
 
     blocks = None
     if mask := workload.torch_mask(data.copies[0]):
-        blocks = create_block_mask(lambda *i: mask(at(*i)), sequences, None, queries, keys, data.device)
+        heads = workload.heads if workload.mask_reads_head else None
+        blocks = create_block_mask(lambda *i: mask(at(*i)), sequences, heads, queries, keys, data.device)
+    scale = data.copies[0].get("scale", data.fields.scale)
 
     @torch.compile(dynamic=False)
     def attend(q: Tensor, k: Tensor, v: Tensor, score: Any, sinks: Tensor | None) -> Tensor:
         modify = (lambda s, b, h, i, j: score(s, at(b, h, i, j))) if score else None
-        result: Any = flex_attention(q, k, v, modify, blocks, enable_gqa=True, return_lse=sinks is not None)
+        result: Any = flex_attention(q, k, v, modify, blocks, scale, enable_gqa=True, return_lse=sinks is not None)
         if sinks is not None:
             out, lse = result
             result = (out * (lse - sinks[:, None]).sigmoid()[..., None]).to(out.dtype)
         return result.transpose(1, 2)  # type: ignore[no-any-return]
 
-    yield "", lambda layer: attend(*_heads_first(layer), workload.torch_score(layer), layer.get("sinks"))
+    def gathered(layer: Layer) -> Layer:
+        """FlexAttention has no page table, so it gets a contiguous copy, made outside the timing."""
+        return layer | {name: layer[name][layer["page_table"]].flatten(1, 2) for name in "kv" if "page_table" in layer}
+
+    rows = {id(layer): _heads_first(gathered(layer)) for layer in data.copies}
+    yield "", lambda layer: attend(*rows[id(layer)], workload.torch_score(layer), layer.get("sinks"))
 
 
 def _offsets(counts: list[int], device: str) -> Tensor:
@@ -217,5 +224,5 @@ def measure(peer: str, data: Data) -> dict[str, Any]:
         checked = {} if data.workload.dropout else data.check(outs[0])
         del outs
         calls = [functools.partial(call, layer) for layer in data.copies]
-        results.append({"us": time_us(calls, data.device, data.least_us), "note": note, **checked})
+        results.append({"us": time_us(calls, data.device), "note": note, **checked})
     return min(results, key=lambda result: result["us"])

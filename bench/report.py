@@ -68,8 +68,9 @@ def markdown(rows: list[Row]) -> str:
     text += f"\nTimes are microseconds for a call, on {devices}. The error is relative L2 against float64.\n"
     text += "† is recorded from another run on an H100 SXM, not measured in this one.\n"
     if ratios := [row.speed_up for row in rows if row.speed_up]:
+        mean = statistics.geometric_mean(ratios)
         text += (
-            f"attnc is {statistics.geometric_mean(ratios):.2f}× the best peer in geometric mean over {len(ratios)} rows:"
+            f"attnc is {mean:.2f}× the best peer in geometric mean over {len(ratios)} rows:"
             f" faster on {sum(ratio > 1 for ratio in ratios)}, slower on {sum(ratio < 1 for ratio in ratios)}.\n"
         )
     return text

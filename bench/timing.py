@@ -29,25 +29,31 @@ def _capture(calls: Sequence[Callable[[], object]]) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def time_us(calls: Sequence[Callable[[], object]], device: str, least_us: float, pause_s: float = PAUSE_S) -> float:
-    """The median time of one call. `least_us` is a lower bound on it. The current stream must not be the default."""
+def _replay_us(graph: torch.cuda.CUDAGraph) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    graph.replay()
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) * 1000
+
+
+def time_us(calls: Sequence[Callable[[], object]], device: str, pause_s: float = PAUSE_S) -> float:
+    """The median time of one call. The current stream must not be the default one, which cannot capture."""
     if device == "cpu":
         return wall_clock_us(calls, 1)
     calls[0]()
     torch.cuda.synchronize()
-    calls = list(calls) * math.ceil(GRAPH_US / (least_us * len(calls)))
     graph = _capture(calls)
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    rounds = math.ceil(GRAPH_US / max(_replay_us(graph), 1))
+    if rounds > 1:
+        graph = _capture(list(calls) * rounds)
     times = []
     for _ in range(REPLAYS):
         time.sleep(pause_s)
-        graph.replay()
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / len(calls))
-    return float(statistics.median(times))
+        times.append(_replay_us(graph))
+    return statistics.median(times) / (rounds * len(calls))
 
 
 def wall_clock_us(calls: Sequence[Callable[[], object]], repeats: int = REPLAYS) -> float:

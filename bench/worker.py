@@ -15,7 +15,6 @@ from .data import Data
 from .runner import Entry
 from .timing import CaptureError, time_us
 
-PREPARE_LEAST_US = 50  # twenty to a graph are enough for a figure that is only reported beside the result
 
 
 def _measure_attnc(entry: Entry, data: Data, once: bool) -> dict[str, Any]:
@@ -28,14 +27,14 @@ def _measure_attnc(entry: Entry, data: Data, once: bool) -> dict[str, Any]:
         calls[0]()
         calls[0]()
     else:
-        result["us"] = time_us(calls, data.device, data.least_us)
+        result["us"] = time_us(calls, data.device)
     prepared.check()
     first, last = data.copies[0]["out"], data.copies[-1]["out"]
     result |= data.check(last)
     if result["correct"] and not torch.equal(first, last):
         result |= {"correct": False, "note": "equal inputs gave different bits"}
     if not once:
-        result["prepare_us"] = time_us([prepared.update], data.device, PREPARE_LEAST_US, pause_s=0)
+        result["prepare_us"] = time_us([prepared.update], data.device, pause_s=0)
     return result
 
 

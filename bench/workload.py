@@ -47,6 +47,7 @@ class Workload:
     mask: str = ""  # another spelling of the mask that the fields above give
     splits: int = 0
     recorded: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+    mask_reads_head = False
 
     @classmethod
     def parse(cls, name: str, shape: str, **recorded: Any) -> Workload:

@@ -1,0 +1,47 @@
+"""The benchmark's plumbing, on the emulator. Nothing here depends on a time."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+import attnc
+from bench import ROOT, report
+from bench.workload import Workload, table
+
+
+def test_every_row_has_a_description_and_a_target_between_floor_and_peer():
+    rows = table()
+    assert len({row.name for row in rows}) == 38
+    for row in rows:
+        assert attnc.Attention(row.description()).fields.heads == row.heads
+        assert row.recorded["floor_us"] < row.recorded["target_us"] < row.recorded["peer_us"]
+
+
+@pytest.mark.parametrize("shape", ["hedas=4", "causal=1", "page", "batch=1x2", "batch=0x1x1"])
+def test_a_wrong_shape_is_refused(shape):
+    with pytest.raises(ValueError):
+        Workload.parse("wrong", shape)
+
+
+def test_a_run_goes_on_after_a_failure_and_reports_it(tmp_path):
+    shapes = ["bad: heads=3", "good: batch=2x1x40 heads=2 kv_heads=1 head_dim=32 causal"]
+    command = [sys.executable, "-m", "bench", "--device=cpu", "--peers=flash2", f"--json={tmp_path / 'results.json'}"]
+    run = subprocess.run(command + [f"--shape={shape}" for shape in shapes], cwd=ROOT, check=False)
+    assert run.returncode == 1
+    bad, good = report.collect(json.loads((tmp_path / "results.json").read_text()))
+    assert "kv_heads" in bad.ours["failure"]
+    assert good.ours["correct"]
+    assert (good.peer, good.peer_measured) == ("FlashAttention-2", True)
+
+
+def test_the_report_shows_losses_and_marks_what_was_recorded():
+    recorded = {"floor_us": 5, "peer": "A & B", "peer_us": 10, "target_us": 8}
+    common = {"plan": "", "peer": "", "recorded": recorded, "correct": True, "error": 0.001, "prepare_us": 2}
+    rows = report.collect([common | {"name": "win", "us": 5}, common | {"name": "<loss>", "us": 20}])
+    text = report.markdown(rows)
+    assert "| <loss> | 20.0 | 10.0† A & B | 0.50× **slower** | 5.0† | 8 missed |" in text
+    assert "1.00× the best peer in geometric mean over 2 rows: faster on 1, slower on 1" in text
+    assert "<loss>" in ElementTree.fromstring(report.chart(rows)).itertext()

@@ -1,0 +1,158 @@
+"""Building operations, the disk cache, and calls with PyTorch tensors."""
+
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from support import SHARED, assert_meets_contract, causal, on_both, shared
+
+import attnc
+from attnc import _native, testing
+
+MERGE = "merge join { heads = 2\n value_dim = 8\n dtype = f32 }\n"  # the quickest thing to compile
+
+
+def batch(device, lengths=((1, 40), (3, 17))):
+    return testing.random_arguments(shared(**SHARED).fields, lengths, device)
+
+
+def test_keywords_say_what_text_says():
+    text = "attention attention { input w: f32[heads]\n heads = 4\n head_dim = 64\n dtype = f16\n sinks = true }"
+    keywords = attnc.Attention(heads=4, head_dim=64, dtype=torch.float16, sinks=True, mask=None, inputs={"w": "f32[heads]"})
+    assert vars(keywords.fields) | {"text": ""} == vars(attnc.Attention(text).fields) | {"text": ""}
+    assert (keywords.fields.scale, keywords.fields.out_dtype) == (0.125, "f16")
+
+
+def test_a_wrong_description_raises_the_compilers_message(tmp_path):
+    path = tmp_path / "wrong.attn"
+    path.write_bytes(b"\xef\xbb\xbfattention a {\r\n  haeds = 4\r\n}")
+    with pytest.raises(attnc.CompileError, match=r"(?s)wrong.attn:2:3: error: .*heads"):
+        attnc.Attention.from_file(path)
+
+
+def test_one_of_several_blocks_must_be_named():
+    text = MERGE + attnc.describe("other", **SHARED)
+    assert attnc.Attention(text, kernel="join").fields.merges
+    with pytest.raises(attnc.InvalidArgument, match="join, other"):
+        attnc.Attention(text)
+
+
+def test_a_bundle_runs_without_its_description(tmp_path):
+    path = tmp_path / "join.attnb"
+    path.write_bytes(attnc.compile(MERGE))
+    operation = pickle.loads(pickle.dumps(attnc.Attention.from_file(path)))
+    parts = torch.randn(2, 3, 2, 8)
+    torch.testing.assert_close(operation(part_out=parts, part_lse=torch.zeros(2, 3, 2)), parts.mean(0))
+    with pytest.raises(attnc.Error):
+        attnc.Attention.from_bundle(path.read_bytes()[:-1])
+
+
+@pytest.fixture
+def compilations(tmp_path, monkeypatch):
+    """The calls that reach the compiler, with an empty cache."""
+    calls, compile_now = [], _native.compile
+    monkeypatch.setenv("ATTNC_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(_native, "compile", lambda *request: calls.append(request) or compile_now(*request))
+    return calls
+
+
+def test_the_cache_is_keyed_on_text_target_compiler_and_ptxas(compilations, tmp_path, monkeypatch):
+    first = attnc.compile(MERGE, arch="sm_90a")
+    assert attnc.compile(MERGE, arch="sm_90a") == first
+    assert len(compilations) == 1
+    attnc.compile(MERGE, arch="sm_80")
+    attnc.compile(MERGE.replace("8", "16"), arch="sm_90a")
+    monkeypatch.setattr(attnc.compiler, "_COMPILER", ("another build",))
+    attnc.compile(MERGE, arch="sm_90a")
+    wrapper = tmp_path / "ptxas"
+    wrapper.write_text(f'#!/bin/sh\nexec "{compilations[0][-1]}" "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("ATTNC_PTXAS", str(wrapper))
+    attnc.compile(MERGE, arch="sm_90a")
+    assert len(compilations) == 5
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_time(compilations, tmp_path, monkeypatch):
+    bundle = attnc.compile(MERGE)
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(bundle[:100])
+    assert attnc.compile(MERGE) == entry.read_bytes() == bundle
+    monkeypatch.setenv("ATTNC_CACHE_DIR", str(entry / "under a file"))
+    assert attnc.compile(MERGE) == bundle
+
+
+def test_processes_share_the_cache_and_need_no_pytorch(tmp_path):
+    script = f"import sys, attnc; sys.stdout.buffer.write(attnc.compile({MERGE!r})); assert 'torch' not in sys.modules"
+    environment = os.environ | {"ATTNC_CACHE_DIR": str(tmp_path)}
+    with ThreadPoolExecutor(4) as pool:
+        bundles = set(pool.map(lambda _: subprocess.check_output([sys.executable, "-c", script], env=environment), range(4)))
+    assert bundles == {entry.read_bytes() for entry in tmp_path.iterdir()}
+
+
+@on_both
+def test_a_call_allocates_only_the_results_that_it_lacks(device):
+    operation, arguments = shared(**SHARED), batch(device)
+    out, lse = operation(**arguments, scale=0.3, return_lse=True)
+    assert_meets_contract(operation.fields, arguments | {"scale": 0.3}, out, lse, mask=causal)
+    given = torch.empty_like(out)
+    assert operation(**arguments, scale=0.3, out=given) is given
+    assert torch.equal(given, out)
+
+
+@on_both
+def test_one_plan_serves_every_layer(device):
+    operation, arguments = shared(**SHARED), batch(device)
+    prepared = operation.prepare(**arguments)
+    layers = [{name: torch.randn_like(arguments[name]) for name in "qkv"} for _ in range(2)]
+    outs = [prepared.launch(*layer.values()) for layer in layers]
+    for layer, out in zip(layers, outs, strict=True):
+        assert_meets_contract(operation.fields, arguments | layer, out, mask=causal)
+    assert prepared.faults() == attnc.Fault.NONE
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda a: {"q": a["q"].float()}, "q.*f16"),
+        (lambda a: {"q": a["q"].double()}, "q must be.*float64"),
+        (lambda a: {"q": a["q"].numpy()}, "q must be a PyTorch tensor"),
+        (lambda a: {"q": a["q"][:, :3]}, "q.*3 heads"),
+        (lambda a: {"q": a["q"].to("meta")}, "not on meta"),
+        (lambda a: {"k": a["k"].to("meta")}, "k is on meta"),
+        (lambda a: {"kv_lens": [40, 17]}, "kv_lens must be"),
+        (lambda a: {"kv_len": a["kv_lens"]}, "kv_len"),
+        (lambda a: {"page_table": None}, "page_table"),
+    ],
+)
+def test_wrong_arguments_are_named(change, message):
+    arguments = batch("cpu")
+    with pytest.raises(attnc.InvalidArgument, match=message):
+        shared(**SHARED)(**arguments | change(arguments))
+
+
+def test_asking_for_a_gradient_fails():
+    arguments = batch("cpu")
+    q = arguments["q"].requires_grad_()
+    loss = (shared(**SHARED)(**arguments) + q).sum()
+    with pytest.raises(NotImplementedError, match="no backward pass"):
+        loss.backward()
+
+
+@pytest.mark.gpu
+def test_threads_launch_on_their_own_streams():
+    operation = shared(**SHARED)
+    batches = [batch("cuda", [(1, 3000), (200, 700 + i)]) for i in range(8)]
+    expected = [operation(**arguments) for arguments in batches]
+    torch.cuda.synchronize()
+
+    def differs(arguments, wanted):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(10_000_000)  # a launch on another stream would run before the clone
+            return any(not torch.equal(operation(**arguments | {"q": arguments["q"].clone()}), wanted) for _ in range(50))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert not any(pool.map(differs, batches, expected))
