@@ -81,7 +81,9 @@ class Example(Workload):
             "packed_documents": lambda: {"document_start": starts.cummax(0).values},
             "gemma3_images": lambda: {"image_end": images},
             "speculative_tree": lambda: {"ancestors": torch.tensor(_tree(queries) * len(self.lengths))},
-            "block_sparse": lambda: {"keep": (torch.rand(self.heads, blocks, blocks) < 0.25) | torch.eye(blocks).bool()},
+            "block_sparse": lambda: {
+                "keep": (torch.rand(self.heads, blocks, blocks) < 0.25) | torch.eye(blocks).bool()
+            },
         }
         inputs = {name: tensor.to(device) for name, tensor in makers.get(self.name, dict)().items()}
         # T5's weights, not its scale, keep its scores small.

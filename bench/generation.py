@@ -23,7 +23,7 @@ def main() -> None:
         "llama", num_hidden_layers=options.layers, intermediate_size=options.feed_forward, vocab_size=1024, **SHAPE
     )
     with torch.device(options.device):
-        model: Any = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+        model: Any = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         tokens = torch.randint(1024, (options.batch, options.prompt))
     model.eval()
 

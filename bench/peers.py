@@ -47,8 +47,9 @@ def _dense_shape(data: Data) -> tuple[int, int, int]:
     return len(workload.lengths), *workload.lengths[0]
 
 
-def _heads_first(layer: Layer) -> list[Tensor]:
-    return [rows.transpose(1, 2) for rows in (layer["q"].unflatten(0, (len(layer["k"]), -1)), layer["k"], layer["v"])]
+def _heads_first(layer: Layer) -> tuple[Tensor, Tensor, Tensor]:
+    q, k, v = layer["q"].unflatten(0, (len(layer["k"]), -1)), layer["k"], layer["v"]
+    return q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
 
 
 def _sdpa(backend: SDPBackend, data: Data) -> Options:
@@ -218,7 +219,7 @@ def measure(peer: str, data: Data) -> dict[str, Any]:
     """The peer's best option. With dropout its result is not checked, since it draws other numbers."""
     if peer == "pallas":
         return _measure_pallas(data)
-    results = []
+    results: list[dict[str, Any]] = []
     for note, call in _PEERS[peer](data):
         outs = [call(layer) for layer in data.copies]  # compiles whatever a layer needs before the capture
         checked = {} if data.workload.dropout else data.check(outs[0])

@@ -54,7 +54,16 @@ def _cells(row: Row) -> list[str]:
         return [row.name, "**failed**" if "failure" in ours else "**wrong**", peer, "", floor, target, "", ""]
     ratio = "" if row.speed_up is None else f"{row.speed_up:.2f}×" + (" **slower**" if row.speed_up < 1 else "")
     target += " missed" if recorded and ours["us"] > recorded["target_us"] else ""
-    return [row.name, f"{ours['us']:.1f}", peer, ratio, floor, target, f"{ours['prepare_us']:.1f}", f"{ours['error']:.1e}"]
+    return [
+        row.name,
+        f"{ours['us']:.1f}",
+        peer,
+        ratio,
+        floor,
+        target,
+        f"{ours['prepare_us']:.1f}",
+        f"{ours['error']:.1e}",
+    ]
 
 
 def markdown(rows: list[Row]) -> str:

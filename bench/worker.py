@@ -16,7 +16,6 @@ from .runner import Entry
 from .timing import CaptureError, time_us
 
 
-
 def _measure_attnc(entry: Entry, data: Data, once: bool) -> dict[str, Any]:
     prepared = entry.operation().prepare(**data.copies[0])
     for copy in data.copies:
@@ -52,7 +51,7 @@ class Worker:
         self.data: Data | None = None
         torch.set_grad_enabled(False)
         if device == "cuda":
-            torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
+            torch.cuda.set_stream(torch.cuda.Stream())
         self.name = torch.cuda.get_device_name() if device == "cuda" else "emulator"
 
     def measure(self, entry: Entry) -> dict[str, Any]:

@@ -52,7 +52,7 @@ class Workload:
     @classmethod
     def parse(cls, name: str, shape: str, **recorded: Any) -> Workload:
         """From words such as `batch=8x1x2048 page=16 causal`."""
-        types = {field.name: type(field.default) for field in dataclasses.fields(cls)[1:-1]}
+        types: dict[str, Any] = {field.name: type(field.default) for field in dataclasses.fields(cls)[1:-1]}
         values: dict[str, Any] = {}
         for word in shape.split():
             key, equals, text = word.partition("=")

@@ -32,7 +32,9 @@ class _WithoutGradient(torch.autograd.Function):
         ctx.mark_dirty(result)
         return result
 
-    backward = staticmethod(refuse_gradient)
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        refuse_gradient()
 
 
 def _tie(arguments: dict[str, Any]) -> None:
@@ -40,7 +42,7 @@ def _tie(arguments: dict[str, Any]) -> None:
         sources = [value for value in arguments.values() if getattr(value, "requires_grad", False)]
         for name in ("out", "lse"):
             if arguments.get(name) is not None:
-                _WithoutGradient.apply(arguments[name], *sources)  # type: ignore[no-untyped-call]
+                _WithoutGradient.apply(arguments[name], *sources)
 
 
 class Target:

@@ -16,7 +16,7 @@ from .operation import Attention
 def _gather(part: Tensor, group: dist.ProcessGroup | None) -> Tensor:
     parts = part.new_empty(dist.get_world_size(group) * len(part), *part.shape[1:])
     dist.all_gather_into_tensor(parts, part, group)
-    return parts.unflatten(0, (dist.get_world_size(group), len(part)))  # type: ignore[no-untyped-call,no-any-return]
+    return parts.unflatten(0, (dist.get_world_size(group), len(part)))  # type: ignore[no-any-return]
 
 
 def context_parallel(

@@ -93,7 +93,7 @@ def attend(
 
     dtypes = {"out": DTYPE_NAMES[fields.out_dtype], "lse": "float32"}
     results = {
-        name: jax.ShapeDtypeStruct(shape, dtypes[name])  # type: ignore[no-untyped-call]
+        name: jax.ShapeDtypeStruct(shape, dtypes[name])
         for name, shape in fields.result_shapes(views).items()
         if name == "out" or return_lse
     }
@@ -105,7 +105,7 @@ def attend(
         _target(platform),
         [
             *results.values(),
-            jax.ShapeDtypeStruct([memory], "uint8"),  # type: ignore[no-untyped-call]
+            jax.ShapeDtypeStruct([memory], "uint8"),
             *(arrays[name] for name in written),
         ],
         vmap_method="sequential",

@@ -18,12 +18,10 @@ from .errors import InvalidArgument, refuse_gradient
 from .operation import Attention
 
 _NUMBERS = "Scalar[] numbers"
-_library = torch.library.Library("attnc", "DEF")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
-    f"attention(str key, str names, Tensor[] tensors, {_NUMBERS}) -> (Tensor, Tensor)"
-)
+_library = torch.library.Library("attnc", "DEF")
+_library.define(f"attention(str key, str names, Tensor[] tensors, {_NUMBERS}) -> (Tensor, Tensor)")
 # With `memory`, whose first bytes are a prepared work list, this only launches.
-_library.define(  # type: ignore[no-untyped-call]
+_library.define(
     f"attention_into(str key, str names, Tensor[] tensors, Tensor(a!)[] written, {_NUMBERS},"
     " Tensor(b!)? memory, int work_list_bytes) -> ()"
 )
@@ -74,7 +72,7 @@ for _name, _real, _fake in (
     ("attention", _attention, _attention_shapes),
     ("attention_into", _attention_into, lambda *_: None),
 ):
-    _library.impl(_name, _real, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    _library.impl(_name, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"attnc::{_name}", _fake, lib=_library)
 torch.library.register_autograd("attnc::attention", refuse_gradient, lib=_library)
 

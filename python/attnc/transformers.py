@@ -13,11 +13,27 @@ from ._operations import all_of, capped, for_tensors, require
 from .description import spell
 
 # Keywords that models hand down to every layer, and that eager attention does not read either.
-_BYSTANDERS = (
-    "cache_position cu_seq_lens_k cu_seq_lens_q deterministic encoder_attention_mask encoder_hidden_states labels"
-    " logits_to_keep max_length_k max_length_q num_items_in_batch output_hidden_states output_router_logits"
-    " position_ids return_dict seq_idx shift_labels token_type_ids use_cache"
-).split()  # noqa: SIM905
+_BYSTANDERS = [
+    "cache_position",
+    "cu_seq_lens_k",
+    "cu_seq_lens_q",
+    "deterministic",
+    "encoder_attention_mask",
+    "encoder_hidden_states",
+    "labels",
+    "logits_to_keep",
+    "max_length_k",
+    "max_length_q",
+    "num_items_in_batch",
+    "output_hidden_states",
+    "output_router_logits",
+    "position_ids",
+    "return_dict",
+    "seq_idx",
+    "shift_labels",
+    "token_type_ids",
+    "use_cache",
+]
 _AT = "[b, h, q_idx, kv_pos]"
 
 
@@ -42,7 +58,7 @@ def attention(
     require(not dropout, "attnc is for inference: call the model's eval(), which turns attention dropout off")
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     queries = q.shape[1]
-    inputs: dict[str, Tensor] = {}
+    inputs: dict[str, Any] = {}
     mask, score = None, capped(softcap)
     if position_bias is not None:
         inputs["position_bias"] = position_bias

@@ -34,8 +34,9 @@ static bool read_dtype(const Reader *reader, PyObject *object, attnc_tensor *ten
     tensor->dtype = (attnc_dtype)PyLong_AsLong(code);
   } else {
     PyErr_Clear();
-    raise_status(ATTNC_INVALID_ARGUMENT, "%s must be a number or a PyTorch tensor of a type that attnc has, not %R",
-                 tensor->name, dtype ? dtype : (PyObject *)Py_TYPE(object));
+    raise_status(ATTNC_INVALID_ARGUMENT,
+                 "%s must be a number or a PyTorch tensor of a type that attnc has, not %R", tensor->name,
+                 dtype ? dtype : (PyObject *)Py_TYPE(object));
   }
   Py_XDECREF(dtype);
   return code;
@@ -45,7 +46,8 @@ static bool check_device(const Reader *reader, PyObject *object, const char *nam
   PyObject *device = PyObject_GetAttr(object, reader->attributes[ATTRIBUTE_DEVICE]);
   int same = device ? PyObject_RichCompareBool(device, reader->device, Py_EQ) : -1;
   if (same == 0)
-    raise_status(ATTNC_INVALID_ARGUMENT, "%s is on %S, but the call runs on %S", name, device, reader->device);
+    raise_status(ATTNC_INVALID_ARGUMENT, "%s is on %S, but the call runs on %S", name, device,
+                 reader->device);
   Py_XDECREF(device);
   return same == 1;
 }
@@ -65,9 +67,8 @@ static bool read_tensor(Reader *reader, PyObject *object, attnc_tensor *tensor, 
   tensor->shape = layout->shape;
   tensor->strides = layout->strides;
   tensor->ndim = read_integers(PyObject_GetAttr(object, names[ATTRIBUTE_SHAPE]), tensor->name, layout->shape);
-  if (tensor->ndim < 0 ||
-      read_integers(PyObject_CallMethodObjArgs(object, names[ATTRIBUTE_STRIDE], NULL), tensor->name,
-                    layout->strides) < 0)
+  if (tensor->ndim < 0 || read_integers(PyObject_CallMethodObjArgs(object, names[ATTRIBUTE_STRIDE], NULL),
+                                        tensor->name, layout->strides) < 0)
     return false;
   PyObject *requires_grad = PyObject_GetAttr(object, names[ATTRIBUTE_REQUIRES_GRAD]);
   reader->wants_gradient |= requires_grad == Py_True;
@@ -124,7 +125,8 @@ PyObject *native_bind(PyObject *module, PyObject *const *arguments, Py_ssize_t c
 
   const ModuleState *state = PyModule_GetState(module);
   Reader reader = {.attributes = state->attributes, .dtypes = arguments[2], .device = arguments[3]};
-  PyObject *capsule = read_arguments(&reader, arguments[1], bound) ? PyCapsule_New(bound, call_tag, free_call) : NULL;
+  PyObject *capsule =
+      read_arguments(&reader, arguments[1], bound) ? PyCapsule_New(bound, call_tag, free_call) : NULL;
   if (!capsule) {
     PyMem_Free(bound);
     return NULL;

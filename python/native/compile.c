@@ -15,8 +15,8 @@ PyObject *native_compile(PyObject *module, PyObject *arguments) {
   Py_ssize_t length;
   PyObject *arch_tuple;
   int emit;
-  if (!PyArg_ParseTuple(arguments, "ss#O!izz", &source.name, &source.text, &length, &PyTuple_Type, &arch_tuple,
-                        &emit, &options.plan, &options.ptxas))
+  if (!PyArg_ParseTuple(arguments, "ss#O!izz", &source.name, &source.text, &length, &PyTuple_Type,
+                        &arch_tuple, &emit, &options.plan, &options.ptxas))
     return NULL;
   source.length = (size_t)length;
   options.emit = (attnc_emit)emit;
@@ -40,7 +40,8 @@ PyObject *native_compile(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *fields_dict(const Description *description) {
-  static const char *const scalings[] = {[SCALING_TOKEN] = "token", [SCALING_HEAD] = "head", [SCALING_TENSOR] = "tensor"};
+  static const char *const scalings[] = {
+      [SCALING_TOKEN] = "token", [SCALING_HEAD] = "head", [SCALING_TENSOR] = "tensor"};
   const Fields *fields = &description->fields;
   // clang-format off
   return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si si ss ss si sN sN sN sd}",
@@ -86,7 +87,8 @@ PyObject *native_describe(PyObject *module, PyObject *arguments) {
   bool parsed = parse_descriptions(&arena, name, text, (size_t)length, stream, &descriptions);
   (void)fclose(stream);
 
-  PyObject *list = parsed ? PyList_New(descriptions.count) : raise_status(ATTNC_COMPILE_ERROR, "%s", diagnostics);
+  PyObject *list =
+      parsed ? PyList_New(descriptions.count) : raise_status(ATTNC_COMPILE_ERROR, "%s", diagnostics);
   for (int i = 0; list && i < descriptions.count; i++) {
     PyObject *fields = fields_dict(&descriptions.items[i]);
     if (!fields || PyList_SetItem(list, i, fields))

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import assert_meets_contract, causal, fields_of, grid, product, rotate
 
 import attnc
 from attnc import testing
 from attnc.compat.deepspeed import DSDenseBlockedAttention
+from support import assert_meets_contract, causal, fields_of, grid, product, rotate
 
 MIXED = [(332, 628), (1, 718), (1, 323), (180, 5), (224, 0)]
 PROMPTS = [[2], [33], [65], [128], [256], [2037], [128, 128], [192, 38], [514, 713], [83, 312, 610]]

@@ -4,11 +4,11 @@ import datetime
 
 import torch
 import torch.distributed as dist
-from support import assert_meets_contract, causal, integers
 
 import attnc
 from attnc import testing
 from attnc.distributed import context_parallel
+from support import assert_meets_contract, causal, integers
 
 
 def rank_main(rank, meeting_place):

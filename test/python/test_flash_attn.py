@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from support import assert_meets_contract, fields_of, grid, integers, product, rotate
 
 import attnc
 from attnc import testing
 from attnc.compat.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
+from support import assert_meets_contract, fields_of, grid, integers, product, rotate
 
 SHAPE = {"heads": 4, "kv_heads": 2, "head_dim": 64, "dtype": "f16"}
 EVERYTHING = {"window_size": (20, 3), "softcap": 2.0, "alibi": (4,)}
@@ -71,7 +71,14 @@ def test_with_kvcache(device, rows=None, pads=None, interleaved=None, page=0, **
     options |= {"cache_batch_idx": rows and integers(rows, device), "cache_leftpad": pads and integers(pads, device)}
 
     out, lse = flash_attn_with_kvcache(
-        q, *caches, k_new, v_new, cache_seqlens=integers(before, device), block_table=table, return_softmax_lse=True, **options
+        q,
+        *caches,
+        k_new,
+        v_new,
+        cache_seqlens=integers(before, device),
+        block_table=table,
+        return_softmax_lse=True,
+        **options,
     )
 
     rows, pads = integers(rows or [0, 1, 2], device), integers(pads or [0, 0, 0], device)

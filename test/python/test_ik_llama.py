@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from support import assert_meets_contract, fields_of, grid, product
 
 import attnc
 from attnc import testing
 from attnc.compat.ik_llama import dsa_attn
+from support import assert_meets_contract, fields_of, grid, product
 
 
 @grid(

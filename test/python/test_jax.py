@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from support import SHARED, assert_meets_contract, causal, on_both, shared
 
 import attnc
 from attnc import testing
+from support import SHARED, assert_meets_contract, causal, on_both, shared
 
 jax = pytest.importorskip("jax")
 attend = pytest.importorskip("attnc.jax").attend

@@ -7,10 +7,10 @@ import math
 
 import pytest
 import torch
-from support import SHARED, assert_meets_contract, causal, grid, integers, on_both, product, shared
 
 import attnc
 from attnc import testing
+from support import SHARED, assert_meets_contract, causal, grid, integers, on_both, product, shared
 
 # One query takes the decode schedule, and many the prefill one.
 BOTH_SCHEDULES = [{"queries": 1}, {"queries": 130}]

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import SHARED, assert_meets_contract, causal, on_both, shared
 
 import attnc
 from attnc import _native, testing
+from support import SHARED, assert_meets_contract, causal, on_both, shared
 
 MERGE = "merge join { heads = 2\n value_dim = 8\n dtype = f32 }\n"  # the quickest thing to compile
 
@@ -22,7 +22,9 @@ def batch(device, lengths=((1, 40), (3, 17))):
 
 def test_keywords_say_what_text_says():
     text = "attention attention { input w: f32[heads]\n heads = 4\n head_dim = 64\n dtype = f16\n sinks = true }"
-    keywords = attnc.Attention(heads=4, head_dim=64, dtype=torch.float16, sinks=True, mask=None, inputs={"w": "f32[heads]"})
+    keywords = attnc.Attention(
+        heads=4, head_dim=64, dtype=torch.float16, sinks=True, mask=None, inputs={"w": "f32[heads]"}
+    )
     assert vars(keywords.fields) | {"text": ""} == vars(attnc.Attention(text).fields) | {"text": ""}
     assert (keywords.fields.scale, keywords.fields.out_dtype) == (0.125, "f16")
 
@@ -89,7 +91,9 @@ def test_processes_share_the_cache_and_need_no_pytorch(tmp_path):
     script = f"import sys, attnc; sys.stdout.buffer.write(attnc.compile({MERGE!r})); assert 'torch' not in sys.modules"
     environment = os.environ | {"ATTNC_CACHE_DIR": str(tmp_path)}
     with ThreadPoolExecutor(4) as pool:
-        bundles = set(pool.map(lambda _: subprocess.check_output([sys.executable, "-c", script], env=environment), range(4)))
+        bundles = set(
+            pool.map(lambda _: subprocess.check_output([sys.executable, "-c", script], env=environment), range(4))
+        )
     assert bundles == {entry.read_bytes() for entry in tmp_path.iterdir()}
 
 
@@ -152,7 +156,9 @@ def test_threads_launch_on_their_own_streams():
     def differs(arguments, wanted):
         with torch.cuda.stream(torch.cuda.Stream()):
             torch.cuda._sleep(10_000_000)  # a launch on another stream would run before the clone
-            return any(not torch.equal(operation(**arguments | {"q": arguments["q"].clone()}), wanted) for _ in range(50))
+            return any(
+                not torch.equal(operation(**arguments | {"q": arguments["q"].clone()}), wanted) for _ in range(50)
+            )
 
     with ThreadPoolExecutor(8) as pool:
         assert not any(pool.map(differs, batches, expected))

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from support import SHARED, on_both, shared
 
 from attnc import ops, testing  # noqa: F401 (ops registers them)
+from support import SHARED, on_both, shared
 
 
 def compiled(function, device, **options):

@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from support import assert_meets_contract, fields_of, grid, integers, product
 
 import attnc
 from attnc import testing
 from attnc.compat.paddle import memory_efficient_attention
+from support import assert_meets_contract, fields_of, grid, integers, product
 
 RAGGED = [(10, 17), (0, 4), (33, 40), (7, 0), (5, 5)]
 

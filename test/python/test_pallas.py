@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from support import assert_meets_contract, fields_of, grid, integers, product, softcap
 
 import attnc
 from attnc import testing
 from attnc.compat.pallas import paged_attention
+from support import assert_meets_contract, fields_of, grid, integers, product, softcap
 
 LENGTHS = (3, 256, 513, 1023, 2048)
 SHAPES = product(page=[8, 16, 32], kv_heads=[1, 2], group=[2, 16, 20], dim=[32, 64])
@@ -85,6 +85,8 @@ def test_jax_arrays_agree_with_the_pallas_kernel(device, case):
         pytest.skip("JAX would run this on the GPU")
     arrays = [None if tensor is None else jax.numpy.asarray(tensor.cpu().numpy()) for tensor in theirs]
     out = jax.jit(lambda *arrays: paged_attention(*arrays, **options))(*arrays)
-    out, pallas = (torch.tensor(jax.device_get(each)).to(device) for each in (out, kernel.paged_attention(*arrays, **options)))
+    out, pallas = (
+        torch.tensor(jax.device_get(each)).to(device) for each in (out, kernel.paged_attention(*arrays, **options))
+    )
     assert_meets_contract(fields, ours, out, score=softcap(case.get("cap")))
     assert testing.compare(out, pallas.double()).call < 1e-2

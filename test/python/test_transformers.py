@@ -4,10 +4,10 @@ import copy
 
 import pytest
 import torch
-from support import grid, product
 
 import attnc
 from attnc import testing
+from support import grid, product
 
 transformers = pytest.importorskip("transformers")
 attention = pytest.importorskip("attnc.transformers").attention

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import assert_meets_contract, causal, fields_of, grid, product
 
 import attnc
 from attnc import testing
 from attnc.compat import xformers
+from support import assert_meets_contract, causal, fields_of, grid, product
 
 PER_HEAD, MULTI_QUERY, GROUPED = "per_head", "multi_query", "grouped"
 MODES = [PER_HEAD, MULTI_QUERY, GROUPED]
@@ -34,7 +34,9 @@ def padded_mask(ours, queries, padding, page):
     gpu=[
         *(
             case | {"splits": (1, 2, 4)[i % 3], "dtype": "f32"}
-            for i, case in enumerate(product(mode=MODES, dim=[128, 256], shape=[(32, 8), (4096, 1), (32, 1), (4096, 8)]))
+            for i, case in enumerate(
+                product(mode=MODES, dim=[128, 256], shape=[(32, 8), (4096, 1), (32, 1), (4096, 8)])
+            )
         ),
         *product(mode=MODES, shape=[(32, 8), (4096, 1)], dtype=["f16", "bf16"]),
         *product(mode=MODES, shape=[(32, 8), (4096, 1)], kv=["int4(1)", "int4(8)"]),
@@ -59,7 +61,9 @@ def test_grid(device, shape, mode, heads=16, dim=128, dtype="bf16", kv=None, pag
     (padding, batch), groups = shape, 2 if mode == GROUPED else 1
     stored = heads if mode == PER_HEAD else 1
     cache = f"paged({page})" if page else None
-    fields = fields_of(heads=groups * heads, kv_heads=groups * stored, head_dim=dim, dtype=dtype, kv_format=kv, cache=cache)
+    fields = fields_of(
+        heads=groups * heads, kv_heads=groups * stored, head_dim=dim, dtype=dtype, kv_format=kv, cache=cache
+    )
     ours = testing.random_arguments(fields, [(queries, padding)] * batch, device)
     lengths = random.Random(0).choices(range(options.get("least", queries), padding + 1), k=batch)
     ours["kv_lens"].copy_(torch.tensor([*lengths[1:], options.get("least", lengths[0]) if batch > 1 else lengths[0]]))

@@ -20,8 +20,15 @@ def joined(tensor: Tensor, axis: int, name: str) -> Tensor:
 def rotated(rows: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """Rotates the leading elements of [..., heads, dim] rows in f32, by [..., pairs] tables."""
     pairs = cos.shape[-1]
-    first, second = (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
-    x, y, cos, sin = rows[..., first].float(), rows[..., second].float(), cos.unsqueeze(-2).float(), sin.unsqueeze(-2).float()
+    first, second = (
+        (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2)) if interleaved else (slice(pairs), slice(pairs, 2 * pairs))
+    )
+    x, y, cos, sin = (
+        rows[..., first].float(),
+        rows[..., second].float(),
+        cos.unsqueeze(-2).float(),
+        sin.unsqueeze(-2).float(),
+    )
     result = rows.clone(memory_format=torch.contiguous_format)
     result[..., first], result[..., second] = x * cos - y * sin, y * cos + x * sin
     return result

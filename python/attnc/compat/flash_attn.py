@@ -28,7 +28,7 @@ def _attend(
     if alibi_slopes is not None:
         score += f" - slopes[b, h] * {'(q_pos - kv_pos)' if right == 0 else 'abs(q_pos - kv_pos)'}"
         inputs.append(("slopes", "f32[batch, heads]"))
-        arguments["slopes"] = torch.atleast_2d(alibi_slopes)  # type: ignore[no-untyped-call]
+        arguments["slopes"] = torch.atleast_2d(alibi_slopes)
     operation = for_tensors(
         q,
         k,
@@ -135,7 +135,9 @@ def flash_attn_with_kvcache(
     require(rotary_cos is None or k is not None, "rotary tables need k and v to append")
     require(k is None or lengths is not None, "appending needs cache_seqlens")
     require(k is None or k.shape[1] == queries, "attnc appends one key for each query")
-    require(block_table is None or cache_batch_idx is cache_leftpad is None, "a paged cache has no rows to index or pad")
+    require(
+        block_table is None or cache_batch_idx is cache_leftpad is None, "a paged cache has no rows to index or pad"
+    )
 
     if k is not None and lengths is not None:
         if rotary_cos is not None and rotary_sin is not None:

@@ -47,7 +47,9 @@ def dsa_attn(
     require(indices.shape[1] < len(k), "topk must be below the number of keys; use dense attention")
     require(len(mask) >= q.shape[1] and mask.shape[1] >= len(k), "the mask does not cover every token and key")
     value_dim, offset = _elements(v, v.shape[1]), (v.data_ptr() - k.data_ptr()) // k.itemsize
-    in_key = v.dtype == k.dtype and v.stride() == k.stride() and len(v) == len(k) and 0 <= offset <= k.shape[1] - v.shape[1]
+    in_key = (
+        v.dtype == k.dtype and v.stride() == k.stride() and len(v) == len(k) and 0 <= offset <= k.shape[1] - v.shape[1]
+    )
     value: dict[str, Any] = {"value_dim": value_dim, "v_format": _format(v)}
     if in_key:
         value = {"value": f"k[{_elements(k, offset)}:{_elements(k, offset) + value_dim}]"}

@@ -53,7 +53,12 @@ def memory_efficient_attention(
         require(len(q) == len(k) == len(v) == 1, "with cu_seqlens the tensors' batch axis must have extent 1")
         q, k, v, longest = q[0], k[0], v[0], max_seqlen_q if max_seqlen_q >= 0 else longest
         lengths = cu_seqlens_k.diff() if seqlen_k is None else seqlen_k
-        arguments = {"q_offsets": cu_seqlens_q, "kv_starts": cu_seqlens_k[:-1], "kv_lens": lengths, "max_q_len": longest}
+        arguments = {
+            "q_offsets": cu_seqlens_q,
+            "kv_starts": cu_seqlens_k[:-1],
+            "kv_lens": lengths,
+            "max_q_len": longest,
+        }
 
     inputs, mask, score = [], "kv_pos <= q_idx" if causal else None, None
     if causal and causal_diagonal is not None:

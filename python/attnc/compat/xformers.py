@@ -31,7 +31,7 @@ def _stored_heads(tensor: Tensor, name: str) -> Tensor:
     return tensor[:, :, :, 0] if tensor.shape[3] == 1 or tensor.stride(3) == 0 else joined(tensor, 2, name)
 
 
-def _cache(name: str, rows: Tensor, scale_shift: Tensor | None, head_dim: int) -> tuple[dict[str, Tensor], Any]:
+def _cache(name: str, rows: Tensor, scale_shift: Tensor | None, head_dim: int) -> tuple[dict[str, Any], Any]:
     """The cache's tensors and its format."""
     stored = _stored_heads(rows, name)
     if scale_shift is not None:

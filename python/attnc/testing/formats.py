@@ -96,8 +96,8 @@ class Format:
         if self.name == "int4":
             pairs = _read(stored[..., : 4 * self.groups], torch.float16).unflatten(-1, (self.groups, 2))
             data = stored[..., 4 * self.groups :]
-            codes = torch.stack([data & 15, data >> 4], -1).flatten(-2).unflatten(-1, (self.groups, -1))
-            return (codes * pairs[..., :1] + pairs[..., 1:]).flatten(-2)
+            codes: Tensor = torch.stack([data & 15, data >> 4], -1).flatten(-2).unflatten(-1, (self.groups, -1))
+            return torch.flatten(codes * pairs[..., :1] + pairs[..., 1:], -2)
         if self.name == "fp8_mla":
             latent = _read(stored[..., :512], torch.float8_e4m3fn).unflatten(-1, (4, 128))
             latent = latent * _read(stored[..., 512:528], torch.float32)[..., None]
