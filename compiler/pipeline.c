@@ -1,5 +1,6 @@
 #include "compiler/pipeline.h"
 
+#include "compiler/import.h"
 #include "dialect/attn.h"
 #include "dialect/context.h"
 #include "frontend/diagnostic.h"
@@ -72,8 +73,11 @@ static const char *planner_choices(Arena *arena, const char *choices) {
 
 bool pipeline_parse(Pipeline *p) {
   bool parsed = true;
-  for (const attnc_source *source = p->sources; source < p->sources + p->source_count; source++)
-    parsed &= parse_descriptions(p->arena, source->name, source->text, source->length, p->diagnostics,
+  attnc_source *sources = ARENA_NEW(p->arena, attnc_source, p->source_count);
+  p->sources = memcpy(sources, p->sources, p->source_count * sizeof *sources);
+  for (attnc_source *source = sources; source < sources + p->source_count; source++)
+    parsed &= import_if_config(p->arena, source, (ImportOptions){0}, p->diagnostics) &&
+              parse_descriptions(p->arena, source->name, source->text, source->length, p->diagnostics,
                                  &p->descriptions);
   return parsed;
 }

@@ -39,9 +39,22 @@ typedef struct {
 } attnc_output;
 
 // Free `output` after a failure too. Any number of threads may compile at once.
-attnc_status attnc_compile(const attnc_source *sources, size_t source_count, const attnc_compile_options *options,
-                           attnc_output *output);
+attnc_status attnc_compile(const attnc_source *sources, size_t source_count,
+                           const attnc_compile_options *options, attnc_output *output);
 void attnc_output_free(attnc_output *output);
+
+// What a model's config.json cannot say. Zero gives each one's default.
+typedef struct {
+  int tp;                // tensor-parallel ranks; 1
+  int page_size;         // 16; negative: a contiguous cache
+  const char *kv_format; // as a description spells it; the dtype
+  const char *dtype;     // f16 if the checkpoint is, else bf16
+} attnc_import_options;
+
+// The descriptions of a model's attention, as text for attnc_compile, which also takes a config.json itself
+// and imports it with the defaults. `options` may be NULL. Free `output` after a failure too.
+attnc_status attnc_import(const attnc_source *config, const attnc_import_options *options,
+                          attnc_output *output);
 
 typedef struct {
   const char *arch; // NULL: whichever the bundle has first
@@ -51,7 +64,8 @@ typedef struct {
 
 // A device whose memory is the host's. Its launches are synchronous, and a kernel that breaks a rule of
 // the machine fails with ATTNC_DEVICE_ERROR and the place in the compiler that emitted the instruction.
-attnc_status attnc_emulator_open(const attnc_emulator_options *options, attnc_device **device, attnc_error *error);
+attnc_status attnc_emulator_open(const attnc_emulator_options *options, attnc_device **device,
+                                 attnc_error *error);
 
 #ifdef __cplusplus
 }

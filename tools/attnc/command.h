@@ -9,6 +9,7 @@ enum { EXIT_USAGE = 2 };
 
 // argv[0] is the subcommand's name. Each returns the exit status.
 int compile_command(Arena *arena, int argc, char **argv);
+int import_command(Arena *arena, int argc, char **argv);
 int run_command(Arena *arena, int argc, char **argv);
 int check_command(Arena *arena, int argc, char **argv);
 int inspect_command(Arena *arena, int argc, char **argv);

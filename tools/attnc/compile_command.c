@@ -1,14 +1,17 @@
 #include "tools/attnc/command.h"
+#include "tools/attnc/import_command.h"
 #include "tools/attnc/program.h"
 
 #include <stdlib.h>
 
-static bool compile_files(Arena *arena, Words files, const attnc_compile_options *options, const char *path,
-                          attnc_error *error) {
+static bool compile_files(Arena *arena, Words files, ServingOptions serving,
+                          const attnc_compile_options *options, const char *path, attnc_error *error) {
   attnc_source *sources = ARENA_NEW(arena, attnc_source, files.count);
   for (int i = 0; i < files.count; i++)
     if (!read_source(arena, files.items[i], &sources[i], error))
       return false;
+  if (!import_sources(arena, sources, files.count, serving, error))
+    return false;
   attnc_output output = {0};
   bool done =
       attnc_compile(sources, (size_t)files.count, options, &output) == ATTNC_OK || already_reported(error);
@@ -21,6 +24,7 @@ static bool compile_files(Arena *arena, Words files, const attnc_compile_options
 
 int compile_command(Arena *arena, int argc, char **argv) {
   const char *output = NULL, *plan = NULL;
+  ServingOptions serving = NO_SERVING_OPTIONS;
   Words files, archs;
   int emit = ATTNC_EMIT_BUNDLE, status;
   const Option options[] = {
@@ -31,6 +35,7 @@ int compile_command(Arena *arena, int argc, char **argv) {
       {"emit", "bundle|attn|plan|hw|llvm|ptx", "the stage to stop at (default: bundle)", .choice = &emit},
       {"plan", "CHOICES", "replace the planner's choices, as in decode.stages=4,prefill.keys=128",
        .text = &plan},
+      SERVING_OPTIONS(serving),
   };
   const Syntax syntax = {"FILE... -o OUT.attnb [OPTIONS]",
                          "Compiles descriptions, or a model's config.json, to one bundle.", options,
@@ -45,7 +50,7 @@ int compile_command(Arena *arena, int argc, char **argv) {
   attnc_compile_options request = {archs.items, (size_t)archs.count, (attnc_emit)emit, plan, NULL};
   attnc_error error;
   if (!check_not_an_input(output, files.items, files.count, &error) ||
-      !compile_files(arena, files, &request, output, &error))
+      !compile_files(arena, files, serving, &request, output, &error))
     return report_error(&error);
   return EXIT_SUCCESS;
 }

@@ -11,6 +11,7 @@ static const struct {
   int (*run)(Arena *arena, int argc, char **argv);
 } commands[] = {
     {"compile", "compile descriptions or a config.json to a bundle", compile_command},
+    {"import", "print the descriptions of a model from its config.json", import_command},
     {"run", "run a description or bundle on tensors from a file", run_command},
     {"check", "compare the kernels with a float64 reference on random batches", check_command},
     {"inspect", "list a bundle's contents and resources", inspect_command},

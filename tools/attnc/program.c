@@ -1,5 +1,6 @@
 #include "tools/attnc/program.h"
 
+#include "compiler/import.h"
 #include "runtime/bundle_format.h"
 
 #include <string.h>
@@ -13,11 +14,8 @@ static bool is_bundle(const char *path, Bytes bytes) {
   return !strncmp(bytes.data, BUNDLE_MAGIC, strlen(BUNDLE_MAGIC)) || ends_with(path, ".attnb");
 }
 
-static bool make_source(Arena *arena, const char *path, Bytes bytes, attnc_source *source,
-                        attnc_error *error) {
-  (void)arena, (void)error;
-  *source = (attnc_source){strcmp(path, "-") != 0 ? path : "<stdin>", bytes.data, bytes.size};
-  return true;
+static attnc_source make_source(const char *path, Bytes bytes) {
+  return (attnc_source){strcmp(path, "-") != 0 ? path : "<stdin>", bytes.data, bytes.size};
 }
 
 bool read_source(Arena *arena, const char *path, attnc_source *source, attnc_error *error) {
@@ -26,11 +24,15 @@ bool read_source(Arena *arena, const char *path, attnc_source *source, attnc_err
     return false;
   if (is_bundle(path, bytes))
     return FAIL(error, "%s is a bundle, not a description", path);
-  return make_source(arena, path, bytes, source, error);
+  *source = make_source(path, bytes);
+  return true;
 }
 
 bool program_from_source(Arena *arena, attnc_source source, Program *program, attnc_error *error) {
-  *program = (Program){.path = source.name, .source = source};
+  *program = (Program){.path = source.name};
+  if (!import_if_config(arena, &source, (ImportOptions){0}, stderr))
+    return already_reported(error);
+  program->source = source;
   return parse_descriptions(arena, source.name, source.text, source.length, stderr, &program->descriptions) ||
          already_reported(error);
 }
@@ -38,12 +40,10 @@ bool program_from_source(Arena *arena, attnc_source source, Program *program, at
 bool program_open(Arena *arena, const char *path, Program *program, attnc_error *error) {
   *program = (Program){.path = path};
   Bytes bytes;
-  attnc_source source;
   if (!read_file(arena, path, &bytes, error))
     return false;
   if (!is_bundle(path, bytes))
-    return make_source(arena, path, bytes, &source, error) &&
-           program_from_source(arena, source, program, error);
+    return program_from_source(arena, make_source(path, bytes), program, error);
   if (attnc_bundle_open_memory(bytes.data, bytes.size, &program->bundle, error))
     return FAIL(error, "%s: %s", path, error->message);
   for (size_t i = 0; i < attnc_bundle_kernel_count(program->bundle); i++) {
