@@ -223,6 +223,7 @@ bool import_model(Arena *arena, const char *file, const char *text, size_t lengt
   uselocale(before);
   freelocale(plain);
   errors_print(&config.errors, diagnostics, text, length);
-  return !config.errors.count && parse_descriptions(arena, model->file, model->text, strlen(model->text),
-                                                    diagnostics, &model->descriptions);
+  return model->text && !config.errors.count &&
+         parse_descriptions(arena, model->file, model->text, strlen(model->text), diagnostics,
+                            &model->descriptions);
 }

@@ -110,7 +110,7 @@ static uint32_t append_token(const Operands *operands, const Sequence *sequence,
     place = (CachePlace){target / block_rows, target % block_rows};
   else if (!sequence_locate(operands, sequence, target, &place))
     return ATTNC_FAULT_PAGE;
-  double values[MAX_HEAD_DIM];
+  double values[MAX_HEAD_DIM] = {0};
   for (int head = 0; head < operands->fields->kv_heads; head++) {
     sequence_load_rotated(operands, sequence, &operands->k_new, q_idx, head, values);
     store_row(operands, &operands->k, place, head, values);
