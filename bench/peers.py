@@ -188,7 +188,8 @@ def _measure_pallas(data: Data) -> dict[str, Any]:
     layers = [convert(layer) for layer in data.copies]
     if data.device == "cuda":
         torch.cuda.synchronize()
-    width, results = data.copies[0]["page_table"].shape[1], []
+    width = data.copies[0]["page_table"].shape[1]
+    results: list[dict[str, Any]] = []
     for splits in (1, 4, 16):
         if width % splits:
             continue

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -42,7 +41,7 @@ def _tie(arguments: dict[str, Any]) -> None:
         sources = [value for value in arguments.values() if getattr(value, "requires_grad", False)]
         for name in ("out", "lse"):
             if arguments.get(name) is not None:
-                _WithoutGradient.apply(arguments[name], *sources)
+                _WithoutGradient.apply(arguments[name], *sources)  # type: ignore[no-untyped-call]
 
 
 class Target:
@@ -65,8 +64,7 @@ class Target:
 
 class Runner:
     def __init__(self, operation: Attention) -> None:
-        # A copy leaves no cycle, so kernels unload with their operation and not amid a graph capture.
-        self.operation = copy.copy(operation)
+        self.operation = operation
         self.targets: dict[torch.device, Target] = {}
         self.value_dim = operation.fields.value_dim
         self.source, self.first_axis = ("part_out", 1) if operation.fields.merges else ("q", 0)

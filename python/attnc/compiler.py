@@ -91,10 +91,10 @@ def compile(
 
     key = repr((request, _COMPILER, ptxas and _identity(ptxas)))
     path = cache_directory() / f"{hashlib.sha256(key.encode()).hexdigest()}.attnb"
-    try:
+    with contextlib.suppress(OSError, Error):
         bundle = path.read_bytes()
         _native.bundle_descriptions(bundle)  # checks the checksum
-    except (OSError, Error):
-        bundle = _native.compile(*request)
-        _store(path, bundle)
+        return bundle
+    bundle = _native.compile(*request)
+    _store(path, bundle)
     return bundle

@@ -65,7 +65,7 @@ class Attention:
     @classmethod
     @functools.cache
     def from_key(cls, key: str) -> Attention:
-        """One shared operation for each key. Its kernels stay loaded, since graphs may refer to them."""
+        """One shared operation for each key."""
         text, arch, plan, digest = json.loads(key)
         if digest is None:
             return cls(text, arch=arch, plan=plan)
@@ -88,8 +88,8 @@ class Attention:
     def load(self, ordinal: int | None) -> _native.Kernel:
         """The kernel on a CUDA device, or with None on the emulator."""
         if ordinal is not None:
-            device = compiler.cuda_device(ordinal)
-            return _native.load_kernel(self.bundle(_native.device_arch(device)), self.fields.name, device)
+            arch = _native.device_arch(compiler.cuda_device(ordinal))
+            return _load_on_gpu(self.bundle(arch), self.fields.name, ordinal)
         bundle = self._bundle or compiler.compile(
             self.fields.text, arch=self.arch or compiler.DEFAULT_ARCH, plan=self.plan, emit="emulator_bundle"
         )
@@ -133,6 +133,12 @@ class Attention:
 
     def __repr__(self) -> str:
         return f"Attention({self.fields.text!r})"
+
+
+@functools.cache
+def _load_on_gpu(bundle: bytes, name: str, ordinal: int) -> _native.Kernel:
+    """Never unloaded, since a captured graph may outlive the operation."""
+    return _native.load_kernel(bundle, name, compiler.cuda_device(ordinal))
 
 
 def _choose(blocks: list[Fields], kernel: str | None) -> Fields:
