@@ -14,7 +14,8 @@ typedef struct {
   bool range_exact[MAX_KEY_RANGES];
   bool mask_exact; // every range is exact: the mask is their union
   bool mask_reads_head;
-  // The most keys that one query can see, or 0 if no constant bounds it.
+  // The width of a band along the diagonal that holds every visible key, or 0 if there is none: n queries in
+  // a row see at most n + most_keys keys between them.
   int64_t most_keys;
   bool mask_is_true;
   bool score_is_plain; // `s` itself
@@ -72,9 +73,10 @@ typedef struct {
 // or is NULL to have them read one by one.
 ScoreForm score_tile(Hooks *hooks, const HookTile *tile, Value *values, const Value *streamed);
 
-// Where a row of the streamed input lies: kv_pos j is at address + j * stride, if j < extent or the
-// stride is 0 and extent is not; elsewhere it reads as 0. A row out of range has extent 0.
+// Where a row of the streamed input lies: kv_pos j is at address + j * stride, if 0 <= j < extent or the row
+// broadcasts; elsewhere it reads as 0. A row out of range has extent 0 and does not broadcast.
 typedef struct {
   Value address, stride, extent;
+  Value broadcasts; // i1: the extent is 1 and the stride 0
 } StreamedRow;
 StreamedRow score_streamed_row(Hooks *hooks, const Query *query);

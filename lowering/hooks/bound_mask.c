@@ -6,6 +6,17 @@
 #include "lowering/hooks/linear.h"
 #include "lowering/passes.h"
 
+// Of a band along the diagonal that holds every range, or 0.
+static int64_t band_width(Terms *terms, KeySet set) {
+  const Term *query = term_variable(terms, VARIABLE_Q_POS);
+  Wide behind = INT64_MIN, ahead = INT64_MIN;
+  for (const TermRange *range = set.ranges; range < set.ranges + set.count; range++) {
+    behind = wide_max(behind, wide_min(INT64_MAX, difference_bound(query, range->first)));
+    ahead = wide_max(ahead, wide_min(INT64_MAX, difference_bound(range->end, query)));
+  }
+  return behind + ahead > 0 && behind + ahead < MAX_LENGTH ? (int64_t)(behind + ahead) : 0;
+}
+
 static bool bound_mask(Arena *arena, MlirModule module, MlirOperation operation) {
   Fields fields = attn_fields(arena, operation);
   Terms *terms = terms_create(arena, &fields);
@@ -15,18 +26,15 @@ static bool bound_mask(Arena *arena, MlirModule module, MlirOperation operation)
 
   const Term *ends[2 * MAX_KEY_RANGES], **end = ends;
   int exact[MAX_KEY_RANGES];
-  Wide most_keys = 0;
   for (int i = 0; i < set.count; i++) {
     TermRange range = set.ranges[i];
     *end++ = range.first;
     *end++ = range.end;
     exact[i] = range.exact;
-    most_keys += wide_min(MAX_LENGTH, wide_max(0, difference_bound(range.end, range.first)));
   }
   MlirContext context = mlirModuleGetContext(module);
   set_attribute(operation, "exact_ranges", mlirDenseBoolArrayGet(context, set.count, exact));
-  set_attribute(operation, "most_keys",
-                integer_attribute(context, 64, most_keys < MAX_LENGTH ? (int64_t)most_keys : 0));
+  set_attribute(operation, "most_keys", integer_attribute(context, 64, band_width(terms, set)));
   return terms_write(module, operation, ATTN_KEY_RANGES, ends, 2 * set.count);
 }
 

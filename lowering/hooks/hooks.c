@@ -137,7 +137,8 @@ StreamedRow score_streamed_row(Hooks *hooks, const Query *query) {
   int last = hooks->streamed->operand_count - 1;
   const TensorArgument *tensor = &hooks->inputs[hooks->streamed->integer];
   InputPlace place = locate_input(&open_row(hooks, query, const_f32(1))->evaluator, hooks->streamed, last);
-  return (StreamedRow){place.address, tensor->stride[last], choose(place.in_range, tensor->extent[last], 0)};
+  Value extent = choose(place.in_range, tensor->extent[last], 0);
+  return (StreamedRow){place.address, tensor->stride[last], extent, eq(extent, 1)};
 }
 
 // Tiles

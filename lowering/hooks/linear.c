@@ -97,6 +97,22 @@ const Term *linear_term(Linear sum) {
   return term_binary(EXPR_ADD, total, term_integer(sum.terms, (int64_t)sum.constant));
 }
 
+static Wide upper_bound(Linear sum, int depth);
+
+// d * (x // d) lies between x - (d - 1) and x.
+static Wide bound_through_quotient(Linear sum, int depth) {
+  for (int i = 0; i < sum.count; i++) {
+    const Term *term = sum.atoms[i].term, *divisor = term->operands[1];
+    if (term->kind != EXPR_FLOOR_DIVIDE || !term_is_constant(divisor) || divisor->integer <= 0 ||
+        sum.atoms[i].coefficient % divisor->integer)
+      continue;
+    Wide factor = sum.atoms[i].coefficient / divisor->integer;
+    sum.constant -= wide_min(factor, 0) * (divisor->integer - 1);
+    return upper_bound(linear_plus(linear_without(sum, i), term->operands[0], factor), depth);
+  }
+  return UNBOUNDED;
+}
+
 static Wide upper_bound(Linear sum, int depth) {
   if (sum.too_large)
     return UNBOUNDED;
@@ -112,8 +128,10 @@ static Wide upper_bound(Linear sum, int depth) {
       takes_greater = atom.term->kind == EXPR_CHOOSE || linear_takes_greater(atom);
     }
   }
-  if (split < 0 || !depth)
+  if (!depth)
     return bound;
+  if (split < 0)
+    return wide_min(bound, bound_through_quotient(sum, depth - 1));
   Wide first = upper_bound(linear_case(sum, split, false), depth - 1);
   Wide second = upper_bound(linear_case(sum, split, true), depth - 1);
   return wide_min(bound, takes_greater ? wide_max(first, second) : wide_min(first, second));

@@ -7,6 +7,8 @@
 
 // Positions
 
+enum { LEAST_BLOCK = 4 };
+
 // The coefficient of kv_pos in an integer that reads the key in no other way; else 0.
 static int64_t key_slope(const Term *term) {
   if (term->type != EXPR_INTEGER)
@@ -31,6 +33,26 @@ static const Term *key_step(Terms *terms, int64_t slope) {
   return term_binary(EXPR_MULTIPLY, offset, term_integer(terms, slope));
 }
 
+// input[..., kv_pos // size] is one of two neighbouring entries, which all keys of a block read alike.
+// NULL for any other read.
+static const Term *split_block_read(const Term *read) {
+  const Term *index = NULL;
+  for (int i = 0; i < read->operand_count; i++)
+    index = term_reads_key(read->operands[i]) ? read->operands[i] : index;
+  if (!index || index->kind != EXPR_FLOOR_DIVIDE || key_slope(index->operands[0]) != 1 ||
+      !term_is_constant(index->operands[1]) || index->operands[1]->integer < LEAST_BLOCK)
+    return NULL;
+  const Term *size = index->operands[1], *base = at_key_base(index->operands[0]),
+             *offset = key_step(read->terms, 1);
+  const Term *block = term_binary(EXPR_FLOOR_DIVIDE, base, size);
+  block = term_binary(EXPR_ADD, block, term_binary(EXPR_FLOOR_DIVIDE, offset, size));
+  const Term *room = term_binary(EXPR_SUBTRACT, size, term_binary(EXPR_MODULO, offset, size));
+  const Term *stays = term_binary(EXPR_LESS, term_binary(EXPR_MODULO, base, size), room);
+  const Term *here = term_substitute(read, index, block);
+  const Term *next = term_substitute(read, index, term_by_constant(EXPR_ADD, block, 1));
+  return here->reads & (READS_DOT | 1 << VARIABLE_KV_POS) ? NULL : term_choose(stays, here, next);
+}
+
 static const Term *splitting(const Term *term, void *unused) {
   (void)unused;
   Terms *terms = term->terms;
@@ -40,7 +62,7 @@ static const Term *splitting(const Term *term, void *unused) {
   }
   int64_t slope = key_slope(term);
   if (!slope)
-    return NULL;
+    return term->kind == EXPR_INPUT ? split_block_read(term) : NULL;
   const Term *base = at_key_base(term);
   return term_binary(EXPR_ADD, base, key_step(terms, slope));
 }

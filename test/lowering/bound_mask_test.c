@@ -13,6 +13,7 @@ typedef struct {
   const Expr *mask;
   HookFacts facts;
   int64_t first[MAX_KEY_RANGES], end[MAX_KEY_RANGES];
+  int behind, ahead; // the furthest visible keys of any query so far
 } Solution;
 
 static bool check_key(const Solution *solution, Element at, int64_t key) {
@@ -39,12 +40,14 @@ static void check_query(Solution *solution, const AttnFunction *ranges, Expr *va
     assert_true(llabs(end) <= 1 << 30);
     (i % 2 ? solution->end : solution->first)[i / 2] = end;
   }
-  int visible = 0;
   for (int step = -REACH; step <= REACH; step++) {
-    visible += check_key(solution, at, at.variables[VARIABLE_Q_POS] + step);
     check_key(solution, at, step);
+    if (check_key(solution, at, at.variables[VARIABLE_Q_POS] + step)) {
+      solution->behind = int_max(solution->behind, -step);
+      solution->ahead = int_max(solution->ahead, step);
+    }
   }
-  assert_true(!solution->facts.most_keys || visible <= solution->facts.most_keys);
+  assert_true(!solution->facts.most_keys || solution->behind + solution->ahead < solution->facts.most_keys);
 }
 
 static void check_ends(const Solution *solution, Element at) {
@@ -57,8 +60,8 @@ static void check_ends(const Solution *solution, Element at) {
 
 static HookFacts check_mask(MlirContext context, Dice *dice, const char *text) {
   Analysed analysed = analyse(dice->arena, context, arena_format(dice->arena, "mask = %s", text));
-  Solution solution = {text, analysed.description.mask,
-                       .facts = hooks_facts(dice->arena, analysed.operation)};
+  Solution solution = {text, analysed.description.mask, .facts = hooks_facts(dice->arena, analysed.operation),
+                       .behind = -REACH, .ahead = -REACH};
   AttnFunction ranges;
   assert_true(attn_read_function(dice->arena, analysed.operation, ATTN_KEY_RANGES, &ranges));
   Expr *values = ARENA_NEW(dice->arena, Expr, ranges.node_count);

@@ -267,6 +267,22 @@ static void common_scores_are_cheap(void **state) {
   }
 }
 
+static void a_block_table_is_read_once_for_a_block(void **state) {
+  IrFixture *f = *state;
+  Dice dice = {&f->arena, 1, true};
+  check_mask(f, &dice,
+             "flags[(kv_pos + h) // 7] != (table[h, kv_pos // 4] > 0) || table[kv_pos, kv_pos // 8] < -3");
+  int loads[2];
+  for (int i = 0; i < 2; i++) {
+    Trial *trial = open_trial(f, &dice, i ? "mask = flags[kv_pos // 128]" : "mask = causal");
+    int uses[HW_OP_COUNT] = {0};
+    probe_survey(&trial->probe, uses);
+    loads[i] = uses[HW_LOAD_GLOBAL];
+    mlirModuleDestroy(trial->analysed.module);
+  }
+  assert_int_equal(loads[1] - loads[0], 3);
+}
+
 static void only_an_input_read_once_along_the_keys_streams(void **state) {
   static const struct {
     const char *score;
@@ -283,9 +299,11 @@ static void only_an_input_read_once_along_the_keys_streams(void **state) {
 }
 
 int main(void) {
-  const struct CMUnitTest tests[] = {
-      IR_TEST(random_masks_match_the_oracle), IR_TEST(functions_in_masks_keep_their_boundaries),
-      IR_TEST(scores_keep_the_accuracy_of_their_type), IR_TEST(common_scores_are_cheap),
-      IR_TEST(only_an_input_read_once_along_the_keys_streams)};
+  const struct CMUnitTest tests[] = {IR_TEST(random_masks_match_the_oracle),
+                                     IR_TEST(functions_in_masks_keep_their_boundaries),
+                                     IR_TEST(scores_keep_the_accuracy_of_their_type),
+                                     IR_TEST(common_scores_are_cheap),
+                                     IR_TEST(a_block_table_is_read_once_for_a_block),
+                                     IR_TEST(only_an_input_read_once_along_the_keys_streams)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

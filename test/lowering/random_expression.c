@@ -21,7 +21,7 @@ typedef struct {
 static const Rule grammar[] = {
     {'M', 4,
      "causal~window(P)~(I O I)~(K O R)~(M && M)~(M && M)~(M || M)~(M || M)~!M~(M ? M : M)~(M == M)~(R O R)~"
-     "(K O I)~(I O K)~flags[I]~(F O F)~(G O H)"},
+     "(K O I)~(I O K)~flags[I]~flags[K // 4]~(F O F)~(G O H)"},
     {'O', 6, "<~<=~>~>=~==~!="},
     {'P', 6, "1~2~3~4~7~16"},
     {'C', 7, "P~P~P~-P~0~40~W"},
