@@ -15,4 +15,4 @@ typedef struct {
 } ScoreTerms;
 
 // Unless `shared_base`, the keys of a tile have different bases, and the offset reads none.
-ScoreTerms optimise_score(const Term *score, bool shared_base);
+ScoreTerms optimise_score(const Term *term, bool shared_base);

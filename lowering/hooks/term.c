@@ -33,29 +33,27 @@ static const Term *fold(const Term *node) {
              : term_make(node->terms, (Term){.type = folded->type, .integer = folded->integer});
 }
 
-// NULL where the node is already spelt as the analyses expect.
-static const Term *simplify_logic(const Term *node) {
-  const Term *x = node->operands[0], *y = node->operands[1];
-  switch (node->kind) {
-  case EXPR_NOT:
-    return x->kind == EXPR_NOT ? x->operands[0] : NULL;
-  case EXPR_AND:
-  case EXPR_OR:
-    if (term_is_constant(x) || term_is_constant(y))
-      return term_is_constant(x) ? (x->integer == (node->kind == EXPR_OR) ? x : y)
-                                 : term_binary(node->kind, y, x);
-    return x == y ? x : NULL;
-  case EXPR_EQUAL:
+// Each of these gives NULL where the node is already spelt as the analyses expect.
+
+static const Term *simplify_unary(int kind, ExprType type, const Term *x) {
+  if (kind != EXPR_CONVERT)
+    return kind == EXPR_NOT && x->kind == EXPR_NOT ? x->operands[0] : NULL;
+  if (x->type == type)
+    return x;
+  if (x->type != EXPR_BOOL)
+    return type == EXPR_BOOL ? term_by_constant(EXPR_NOT_EQUAL, x, 0) : NULL;
+  const Term *one = term_convert(type, term_integer(x->terms, 1));
+  return term_choose(x, one, term_convert(type, term_integer(x->terms, 0)));
+}
+
+static const Term *simplify_logic(int kind, const Term *x, const Term *y) {
+  if (kind == EXPR_EQUAL)
     return term_choose(x, y, term_unary(EXPR_NOT, y));
-  case EXPR_NOT_EQUAL:
-  case EXPR_BIT_XOR:
+  if (kind != EXPR_AND && kind != EXPR_OR)
     return term_choose(x, term_unary(EXPR_NOT, y), y);
-  case EXPR_CONVERT:
-    return node->type == EXPR_REAL ? term_choose(x, term_real(x->terms, 1), term_real(x->terms, 0))
-                                   : term_choose(x, term_integer(x->terms, 1), term_integer(x->terms, 0));
-  default:
-    return NULL;
-  }
+  if (term_is_constant(x))
+    return x->integer == (kind == EXPR_OR) ? x : y;
+  return term_is_constant(y) ? term_binary(kind, y, x) : x == y ? x : NULL;
 }
 
 static const Term *simplify_choice(const Term *condition, const Term *x, const Term *y) {
@@ -99,18 +97,14 @@ static const Term *simplify_integer(int kind, const Term *x, const Term *y) {
 static const Term *simplify(const Term *node) {
   const Term *x = node->operands[0], *y = node->operands[1];
   int kind = node->kind;
-  if (!node->operand_count || kind == EXPR_INPUT)
+  if (!x || kind == EXPR_INPUT)
     return NULL;
-  if (kind == EXPR_CHOOSE)
-    return simplify_choice(x, y, node->operands[2]);
-  if (kind == EXPR_CONVERT && x->type == node->type)
-    return x;
+  if (!y)
+    return simplify_unary(kind, node->type, x);
+  if (node->operands[2])
+    return kind == EXPR_CHOOSE ? simplify_choice(x, y, node->operands[2]) : NULL;
   if (x->type == EXPR_BOOL)
-    return simplify_logic(node);
-  if (kind == EXPR_CONVERT && node->type == EXPR_BOOL)
-    return term_by_constant(EXPR_NOT_EQUAL, x, 0);
-  if (node->operand_count != 2)
-    return NULL;
+    return simplify_logic(kind, x, y);
   if (kind == EXPR_GREATER || kind == EXPR_GREATER_EQUAL)
     return term_binary(kind == EXPR_GREATER ? EXPR_LESS : EXPR_LESS_EQUAL, y, x);
   bool commutes = kind == EXPR_ADD || kind == EXPR_MULTIPLY || kind == EXPR_BIT_AND || kind == EXPR_BIT_XOR;
