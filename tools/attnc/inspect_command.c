@@ -21,6 +21,27 @@ static void print_section(const char *title, const char *text) {
   }
 }
 
+// A plan is the text of an MLIR dictionary. This gives each of its entries a line, and drops the types.
+static const char *readable_plan(Arena *arena, const char *plan) {
+  char *text = arena_alloc(arena, strlen(plan) + 1), *end = text;
+  int depth = 0;
+  for (const char *at = plan; *at; at++) {
+    if (!strncmp(at, " : ", 3)) {
+      at += strcspn(at, ",}") - 1;
+    } else if (*at == '{' || *at == '}') {
+      depth += *at == '{' ? 1 : -1;
+      if (depth > (*at == '{'))
+        *end++ = *at;
+    } else if (depth == 1 && !strncmp(at, ", ", 2)) {
+      *end++ = '\n';
+      at++;
+    } else {
+      *end++ = *at;
+    }
+  }
+  return text;
+}
+
 static void print_arguments(Arena *arena, const TableHeader *table) {
   puts("  arguments:");
   const TableTensor *tensors = SPAN_OF(TableTensor, table, table->tensors);
@@ -41,23 +62,22 @@ static void print_arguments(Arena *arena, const TableHeader *table) {
 
 static bool is_fixed(const TableHeader *table, Slot slot) { return slot < table->constants.count; }
 
-static const char *amount(Arena *arena, const TableHeader *table, Slot slot, const char *unit) {
+static const char *amount(Arena *arena, const TableHeader *table, Slot slot) {
   return is_fixed(table, slot)
-             ? arena_format(arena, "%lld %s", (long long)SPAN_OF(int64_t, table, table->constants)[slot],
-                            unit)
-             : arena_format(arena, "%s by the call", unit);
+             ? arena_format(arena, "%lld", (long long)SPAN_OF(int64_t, table, table->constants)[slot])
+             : "by the call";
 }
 
 static void print_steps(Arena *arena, const attnc_bundle *bundle, const BundleEntry *entry) {
   const TableHeader *table = bundle_table(bundle, entry);
-  printf("  buffers:\n    work list    %s\n    workspace    %s\n  steps:\n",
-         amount(arena, table, table->buffers[TABLE_WORK_LIST].bytes, "bytes"),
-         amount(arena, table, table->buffers[TABLE_WORKSPACE].bytes, "bytes"));
+  printf("  buffers:\n    work list    bytes %s\n    workspace    bytes %s\n  steps:\n",
+         amount(arena, table, table->buffers[TABLE_WORK_LIST].bytes),
+         amount(arena, table, table->buffers[TABLE_WORKSPACE].bytes));
   const TableStep *steps = SPAN_OF(TableStep, table, table->steps);
   for (const TableStep *step = steps; step < steps + table->steps.count; step++)
-    printf("    %-8s %s: %s, %u parameters%s%s\n", step->phase == TABLE_PREPARE ? "prepare" : "launch",
+    printf("    %-8s %s: blocks %s, %u parameters%s%s\n", step->phase == TABLE_PREPARE ? "prepare" : "launch",
            bundle_text(bundle, bundle_functions(bundle, entry)[step->function].name),
-           amount(arena, table, step->blocks, "blocks"), step->parameters.count,
+           amount(arena, table, step->blocks), step->parameters.count,
            is_fixed(table, step->condition) ? "" : ", if the call needs it",
            step->dependent ? ", may overlap the kernel before it" : "");
 }
@@ -85,7 +105,7 @@ static void print_bundle(Arena *arena, const attnc_bundle *bundle, const Request
     printf("\n%s for %s\n", bundle_text(bundle, entry->name), bundle_text(bundle, entry->arch));
     print_section("description", bundle_text(bundle, entry->description));
     print_section("choices", bundle_text(bundle, entry->choices));
-    print_section("plan", bundle_text(bundle, entry->plan));
+    print_section("plan", readable_plan(arena, bundle_text(bundle, entry->plan)));
     print_arguments(arena, bundle_table(bundle, entry));
     print_steps(arena, bundle, entry);
     print_functions(bundle, entry);
