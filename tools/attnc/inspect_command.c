@@ -143,8 +143,10 @@ static bool inspect(Arena *arena, Program *program, Request *request, attnc_erro
   if (!program->bundle) {
     const char *arch = request->arch ? request->arch : default_arch(arena);
     attnc_compile_options options = {&arch, 1, ATTNC_EMIT_BUNDLE, request->plan, NULL};
-    if (!program_compile(arena, program, description, &options, &program->bundle, NULL, error))
+    attnc_bundle *compiled;
+    if (!program_compile(arena, program, description, &options, &compiled, NULL, error))
       return false;
+    program->bundle = compiled;
   }
   const attnc_bundle *bundle = program->bundle;
   bool any = false;

@@ -69,7 +69,8 @@ static void reports_the_median_for_one_call_and_only_of_a_right_result(void **st
   assert_int_equal(result.prepare_us, 5);
   assert_true(result.errors.call > 0);
 
-  FILE *complaints = tmpfile();
+  char account[4096];
+  FILE *complaints = fmemopen(account, sizeof account, "w");
   assert_false(measure(case_generate(&arena, other.descriptions.items, shape), device, loaded.kernel, &result,
                        complaints, &error));
   assert_non_null(strstr(error.message, "the result is wrong"));

@@ -23,6 +23,11 @@ void *case_element(const Memory *memory, const CaseTensor *tensor, int64_t row, 
   return memory->blocks[tensor->block] + tensor->offset + elements * element_bytes(tensor->dtype);
 }
 
+size_t case_row_bytes(const CaseTensor *tensor) {
+  int64_t features = tensor->rank > tensor->row_axes + 1 ? tensor->shape[tensor->rank - 1] : 1;
+  return (size_t)(features * element_bytes(tensor->dtype));
+}
+
 int case_cache_row(const Case *c, int sequence, int key) {
   int page_size = c->fields->page_size;
   if (!page_size)

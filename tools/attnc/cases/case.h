@@ -86,6 +86,7 @@ typedef struct {
   attnc_scalar scalars[CASE_MAX_SCALARS];
   int scalar_count;
   CallPattern pattern;
+  int invariant; // a sequence whose bits must stay when the others lose their keys, or -1
 
   uint32_t fault;          // the ATTNC_FAULT bit of the planted fault, or 0
   const char *fault_story; // what was planted
@@ -99,6 +100,8 @@ Case *case_generate(Arena *arena, const Description *description, CaseOptions op
 const CaseTensor *case_tensor(const Case *c, const char *name);
 // An axis of extent 1 broadcasts.
 void *case_element(const Memory *memory, const CaseTensor *tensor, int64_t row, int head);
+// Of what lies at one row and head.
+size_t case_row_bytes(const CaseTensor *tensor);
 // The cache row of a sequence's key.
 int case_cache_row(const Case *c, int sequence, int key);
 // The sequence that a token belongs to, or -1 past the last.

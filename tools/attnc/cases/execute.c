@@ -88,6 +88,31 @@ static bool launch_again(const Case *c, const attnc_kernel *kernel, const Reside
   return true;
 }
 
+static bool same_rows(const Case *c, const char *name, const Memory *first, const Memory *second) {
+  const CaseTensor *tensor = case_tensor(c, name);
+  const Sequence *sequence = &c->sequences[c->invariant];
+  for (int token = sequence->first_token; tensor && token < sequence[1].first_token; token++)
+    for (int head = 0; head < c->fields->heads; head++)
+      if (memcmp(case_element(first, tensor, token, head), case_element(second, tensor, token, head),
+                 case_row_bytes(tensor)) != 0)
+        return false;
+  return true;
+}
+
+static bool run_alone(const Case *c, const attnc_kernel *kernel, const Resident *resident, Outcome *outcome,
+                      attnc_error *error) {
+  Memory alone = case_copy_memory(c, &c->memory);
+  for (int s = 0; s < c->batch; s++)
+    if (s != c->invariant)
+      *(int32_t *)case_element(&alone, case_tensor(c, "kv_lens"), s, 0) = 0;
+  if (!copy_blocks(c, resident->device, &resident->memory, &alone, error) ||
+      attnc_run(kernel, &resident->call, error) || !case_download(c, resident, &alone, error))
+    return FAIL(error, "with keys for sequence %d alone: %s", c->invariant, error->message);
+  outcome->depends_on_batch =
+      !same_rows(c, "out", &outcome->memory, &alone) || !same_rows(c, "lse", &outcome->memory, &alone);
+  return true;
+}
+
 bool case_execute(const Case *c, attnc_device *device, const attnc_kernel *kernel, Outcome *outcome,
                   attnc_error *error) {
   *outcome = (Outcome){0};
@@ -100,6 +125,7 @@ bool case_execute(const Case *c, attnc_device *device, const attnc_kernel *kerne
     attnc_status status = attnc_faults(kernel, &resident.call, &outcome->faults, error);
     done = status == ATTNC_OK || status == ATTNC_DEVICE_FAULT;
   }
+  done = done && (c->invariant < 0 || run_alone(c, kernel, &resident, outcome, error));
   resident_release(&resident);
   return done;
 }

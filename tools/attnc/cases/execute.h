@@ -22,6 +22,7 @@ typedef struct {
   Memory memory; // on the host
   uint32_t faults;
   const char *unrepeatable; // a tensor whose bits a second launch changed, or NULL
+  bool depends_on_batch;    // the bits of the case's `invariant` sequence changed
 } Outcome;
 
 bool case_execute(const Case *c, attnc_device *device, const attnc_kernel *kernel, Outcome *outcome,

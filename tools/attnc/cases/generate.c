@@ -79,7 +79,8 @@ Case *case_generate(Arena *arena, const Description *description, CaseOptions op
   Case *c = ARENA_NEW(arena, Case, 1);
   bool merges = description->fields.kind == OPERATION_MERGE;
   options.faulty &= !merges;
-  *c = (Case){arena, description, &description->fields, options, {options.seed}, .attends = true};
+  *c = (Case){arena,          description,     &description->fields, options,
+              {options.seed}, .attends = true, .invariant = -1};
   draw_lengths(c);
   if (merges)
     add_merge_parts(c);
@@ -89,6 +90,10 @@ Case *case_generate(Arena *arena, const Description *description, CaseOptions op
     add_outputs(c);
   if (case_varies(c, 0.25))
     c->pattern = CALL_PREPARE_AND_LAUNCH_TWICE;
+  const CaseTensor *lengths = case_tensor(c, "kv_lens");
+  if (c->fields->batch_invariant && c->attends && c->batch > 1 && lengths && lengths->strides[0] &&
+      !options.faulty)
+    c->invariant = random_int(&c->random, 0, c->batch - 1);
   c->for_reference = c->memory;
   if (options.faulty)
     plant_fault(c);

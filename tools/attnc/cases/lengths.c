@@ -10,7 +10,10 @@ enum { MAX_TOTAL = 1 << 28 };
 static bool parse_group(const char **text, BatchGroup *group) {
   int *numbers[] = {&group->sequences, &group->queries, &group->keys};
   for (int i = 0; i < COUNT_OF(numbers); i++) {
-    if ((i && *(*text)++ != 'x') || !isdigit((unsigned char)**text))
+    if (i && **text != 'x')
+      return false;
+    *text += i > 0;
+    if (!isdigit((unsigned char)**text))
       return false;
     char *end;
     long long number = strtoll(*text, &end, 10);

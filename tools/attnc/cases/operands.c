@@ -1,7 +1,6 @@
 // The numbers that a case multiplies: queries, cache, new rows and sinks, or the parts of a merge.
 #include "kernels_ref/reference.h"
 #include "tools/attnc/cases/parts.h"
-#include "tools/attnc/safetensors.h"
 
 #include <string.h>
 
@@ -51,7 +50,7 @@ static void fill_rows(Case *c, Rows rows, int count, const bool *wanted) {
   if (scales && !scales->row_axes)
     draw_fixed_scales(c, rows, scales, values);
   int heads = (int)tensor->shape[tensor->row_axes];
-  size_t row_bytes = (size_t)(tensor->shape[tensor->rank - 1] * element_bytes(tensor->dtype));
+  size_t row_bytes = case_row_bytes(tensor);
   int most_fresh = MOST_FRESH_ELEMENTS / heads / rows.dim + 1, fresh_count = 0;
   int *fresh = ARENA_NEW(c->arena, int, most_fresh);
   for (int row = 0; row < count; row++) {
@@ -68,7 +67,7 @@ static void fill_rows(Case *c, Rows rows, int count, const bool *wanted) {
       int source = fresh[random_int(&c->random, 0, fresh_count - 1)];
       memmove(data, case_element(&c->memory, tensor, source, head), row_bytes);
       if (scale)
-        memmove(scale, case_element(&c->memory, scales, source, head), (size_t)element_bytes(scales->dtype));
+        memmove(scale, case_element(&c->memory, scales, source, head), case_row_bytes(scales));
     }
     if (fresh_count < most_fresh)
       fresh[fresh_count++] = row;
@@ -173,7 +172,10 @@ static TensorSpec with_part_axis(TensorSpec spec, int parts) {
 
 void add_merge_parts(Case *c) {
   const Fields *fields = c->fields;
-  int parts = c->options.splits ? c->options.splits : RANDOM_PICK(&c->random, int, 0, 1, 2, 2, 3, 5, 16, 37);
+  int parts = RANDOM_PICK(&c->random, int, 0, 1, 2, 2, 3, 5, 16, 37);
+  if (c->options.plain || (int64_t)c->tokens * fields->heads * fields->value_dim > MOST_FRESH_ELEMENTS)
+    parts = 2;
+  parts = c->options.splits ? c->options.splits : parts;
   const CaseTensor *out =
       case_add(c, with_part_axis(spec_by_token(c, "part_out", reference_dtype(fields->dtype), fields->heads,
                                                fields->value_dim),
@@ -189,8 +191,7 @@ void add_merge_parts(Case *c) {
       *logit = (float)(mean + 3 * random_normal(&c->random));
       if (case_varies(c, empty)) {
         *logit = -INFINITY;
-        memset(case_element(&c->memory, out, row, head), POISON,
-               (size_t)(fields->value_dim * element_bytes(out->dtype)));
+        memset(case_element(&c->memory, out, row, head), POISON, case_row_bytes(out));
       }
     }
   if (fields->sinks)

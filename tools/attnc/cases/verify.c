@@ -95,5 +95,7 @@ bool case_verify(const Case *c, const Outcome *outcome, Errors *errors, FILE *co
   right &= verify_fault_word(c, outcome->faults, faults, complaints);
   if (outcome->unrepeatable)
     fprintf(complaints, "  a second launch gave other bits in `%s`\n", outcome->unrepeatable);
-  return right && !outcome->unrepeatable;
+  if (outcome->depends_on_batch)
+    fprintf(complaints, "  the bits of sequence %d change when the others have no keys\n", c->invariant);
+  return right && !outcome->unrepeatable && !outcome->depends_on_batch;
 }

@@ -105,10 +105,9 @@ bool verify_appended(const Case *c, const Memory *got, const Memory *expected, F
 static void allow_row(const CaseTensor *tensor, const Memory *got, const Memory *allowed, int row) {
   if (!tensor || !tensor->row_axes)
     return;
-  int64_t features = tensor->rank > tensor->row_axes + 1 ? tensor->shape[tensor->rank - 1] : 1;
   for (int head = 0; head < tensor->shape[tensor->row_axes]; head++)
     memcpy(case_element(allowed, tensor, row, head), case_element(got, tensor, row, head),
-           (size_t)(features * element_bytes(tensor->dtype)));
+           case_row_bytes(tensor));
 }
 
 bool verify_untouched(const Case *c, const Memory *got, FILE *complaints) {
