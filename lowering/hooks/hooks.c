@@ -2,6 +2,7 @@
 
 #include "lowering/hooks/bound_mask.h"
 #include "lowering/hooks/evaluate.h"
+#include "lowering/hooks/positions.h"
 #include "lowering/hooks/score.h"
 
 #include <string.h>
@@ -11,7 +12,7 @@ struct Hooks {
   const TensorArgument *inputs;
   Terms *terms;
   int range_count;
-  const Term **range_ends, *mask, *streamed;
+  const Term **range_ends, *mask, *streamed, *clamped_index;
   ScoreTerms scores[2]; // by whether the keys share a base
 };
 
@@ -76,6 +77,8 @@ Hooks *hooks_open(Builder *kernel, MlirOperation operation, const Fields *fields
   hooks->mask = split_key(terms_read(terms, operation, ATTN_MASK)[0]);
   const Term *score = terms_read(terms, operation, ATTN_SCORE)[0], *streamed = streamed_read(score);
   hooks->streamed = streamed ? split_key(streamed) : NULL;
+  const Term *index = clamped_index(score);
+  hooks->clamped_index = index ? split_key(index) : NULL;
   for (int shared_base = 0; shared_base < 2; shared_base++)
     hooks->scores[shared_base] = optimise_score(score, shared_base);
   return hooks;
@@ -125,6 +128,8 @@ RowTerms *mask_row(Hooks *hooks, const Query *query) {
 
 RowTerms *score_row(Hooks *hooks, const Query *query, Value scale) {
   RowTerms *row = open_row(hooks, query, scale);
+  if (hooks->clamped_index)
+    evaluate_row_parts(&row->evaluator, hooks->clamped_index);
   for (const ScoreTerms *score = hooks->scores; score < hooks->scores + COUNT_OF(hooks->scores); score++) {
     evaluate_row_parts(&row->evaluator, score->core);
     evaluate_row_parts(&row->evaluator, score->gain);
@@ -150,10 +155,15 @@ static bool has_shared_base(const HookTile *tile) {
   return true;
 }
 
-// Evaluates `term` for each element. `values` holds the dot products, if the term reads them, and gets the
-// results.
+// What the caller has at hand, or NULL.
+typedef struct {
+  const Value *streamed;      // for each element
+  const Value *clamped_index; // for each row
+} Given;
+
+// For each element. `values` holds the dot products, if the term reads them, and gets the results.
 static void evaluate_tile(const Hooks *hooks, const HookTile *tile, const Term *term, Value *values,
-                          const Value *streamed) {
+                          Given given) {
   bool shared_base = has_shared_base(tile);
   Value *element_values = new_values(hooks);
   InputRead *reads = NULL;
@@ -165,8 +175,10 @@ static void evaluate_tile(const Hooks *hooks, const HookTile *tile, const Term *
     if (term->reads & READS_DOT)
       evaluator.variables[VARIABLE_DOT] = values[i];
     evaluator.element_values = memset(element_values, 0, sizeof(Value) * (size_t)hooks->terms->count);
-    if (streamed)
-      element_values[hooks->streamed->id] = streamed[i];
+    if (given.streamed)
+      element_values[hooks->streamed->id] = given.streamed[i];
+    if (given.clamped_index)
+      element_values[hooks->clamped_index->id] = given.clamped_index[i / tile->key_count];
     evaluator.reads = reads;
     values[i] = evaluate(&evaluator, term);
     reads = evaluator.reads;
@@ -174,16 +186,53 @@ static void evaluate_tile(const Hooks *hooks, const HookTile *tile, const Term *
 }
 
 void mask_tile(Hooks *hooks, const HookTile *tile, Value *visible) {
-  evaluate_tile(hooks, tile, hooks->mask, visible, NULL);
+  evaluate_tile(hooks, tile, hooks->mask, visible, (Given){0});
+}
+
+// For each row, at one key.
+static Value *evaluate_column(const Hooks *hooks, const HookTile *tile, const Term *term,
+                              int64_t key_offset) {
+  Value offset = const_i32(key_offset), *values = ARENA_NEW(hooks->terms->arena, Value, tile->row_count);
+  evaluate_tile(hooks, &(HookTile){tile->row_count, 1, tile->rows, tile->key_base, &offset}, term, values,
+                (Given){0});
+  return values;
+}
+
+// Far from the diagonal a clamped index stands at its limit, and one read then serves all keys of a row.
+static void evaluate_by_distance(const Hooks *hooks, const HookTile *tile, const Term *core, Value *values,
+                                 Given given) {
+  Builder *b = hooks->kernel;
+  int count = tile->row_count * tile->key_count, last_offset = 0;
+  for (int key = 0; key < tile->key_count; key++)
+    last_offset = int_max(last_offset, (int)tile->key_offsets[key].integer);
+  Value *first = evaluate_column(hooks, tile, hooks->clamped_index, 0), level = const_bool(true);
+  Value *last = evaluate_column(hooks, tile, hooks->clamped_index, last_offset);
+  for (int row = 0; row < tile->row_count; row++)
+    level = both(level, eq(first[row], last[row]));
+
+  Var *cores = ARENA_NEW(hooks->terms->arena, Var, count);
+  for (int i = 0; i < count; i++)
+    cores[i] = new_var(b, values[i]);
+  for (int branch = 0; branch < 2; branch++)
+    REGION(b, branch ? open_else(b) : open_if(b, level)) {
+      for (int i = 0; i < count; i++)
+        values[i] = get(cores[i]);
+      evaluate_tile(hooks, tile, core, values, (Given){given.streamed, branch ? NULL : first});
+      for (int i = 0; i < count; i++)
+        set(cores[i], values[i]);
+    }
+  for (int i = 0; i < count; i++)
+    values[i] = get(cores[i]);
 }
 
 ScoreForm score_tile(Hooks *hooks, const HookTile *tile, Value *values, const Value *streamed) {
-  const ScoreTerms *score = &hooks->scores[has_shared_base(tile)];
-  ScoreForm form = {evaluate(&tile->rows[0]->evaluator, score->gain),
-                    ARENA_NEW(hooks->terms->arena, Value, tile->row_count), score->unbounded};
-  Value no_offset = const_i32(0);
-  HookTile bases = {tile->row_count, 1, tile->rows, tile->key_base, &no_offset};
-  evaluate_tile(hooks, &bases, score->offset, form.offsets, NULL);
-  evaluate_tile(hooks, tile, score->core, values, streamed);
+  bool shared_base = has_shared_base(tile);
+  const ScoreTerms *score = &hooks->scores[shared_base];
+  ScoreForm form = {.gain = evaluate(&tile->rows[0]->evaluator, score->gain), .unbounded = score->unbounded};
+  form.offsets = evaluate_column(hooks, tile, score->offset, 0);
+  if (hooks->clamped_index && shared_base)
+    evaluate_by_distance(hooks, tile, score->core, values, (Given){.streamed = streamed});
+  else
+    evaluate_tile(hooks, tile, score->core, values, (Given){.streamed = streamed});
   return form;
 }

@@ -1,11 +1,7 @@
-// Rewrites a mask or score so that little of it is left for each element of a tile.
+// Rewrites a score so that little of it is left for each element of a tile.
 #pragma once
 
 #include "lowering/hooks/term.h"
-
-// Parts linear in kv_pos become their value at the key base plus a multiple of the key offset, and `s`
-// becomes dot * scale. The value does not change.
-const Term *split_key(const Term *term);
 
 // The score is core * gain + offset, within the contract's accuracy. Only the core reads the dot product or
 // the key offset, and the gain reads at most the scale.

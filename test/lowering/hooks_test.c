@@ -201,25 +201,28 @@ static void check_score(Trial *trial, double bound) {
 }
 
 static void scores_keep_the_accuracy_of_their_type(void **state) {
-  static const char *const scores[] = {"s",
-                                       "3 - 2 * s",
-                                       "s * weights[h]",
-                                       "softcap(s, 50)",
-                                       "softcap(s, 5)",
-                                       "softcap(s, 1e30)",
-                                       "-softcap(s, 30)",
-                                       "softcap(s + table[h, kv_pos - q_pos], 20)",
-                                       "s + weights[h] * (kv_pos - q_pos)",
-                                       "s - q_pos * weights[h] / 2 + 0.5 * kv_pos * weights[h]",
-                                       "s - exp(-h) * abs(q_pos - kv_pos)",
-                                       "softcap(s, 30) - 0.25 * max(q_pos - kv_pos - 3, 0)",
-                                       "s + halves[(kv_pos - q_pos) // 2] + huge[b] % 3",
-                                       "flags[kv_pos % 8] ? s : -inf",
-                                       "s + (h == 1 ? -inf : 0)",
-                                       "s + (kv_pos > q_pos) * -3e38",
-                                       "s - log(1 + abs(kv_pos - q_pos)) + sqrt(abs(s))",
-                                       "log(1 + exp(s))",
-                                       "s / (1 + abs(s)) + tanh(h)"};
+  static const char *const scores[] = {
+      "s",
+      "3 - 2 * s",
+      "s * weights[h]",
+      "softcap(s, 50)",
+      "softcap(s, 5)",
+      "softcap(s, 1e30)",
+      "-softcap(s, 30)",
+      "softcap(s + table[h, kv_pos - q_pos], 20)",
+      "s + weights[h] * (kv_pos - q_pos)",
+      "s - q_pos * weights[h] / 2 + 0.5 * kv_pos * weights[h]",
+      "s - exp(-h) * abs(q_pos - kv_pos)",
+      "softcap(s, 30) - 0.25 * max(q_pos - kv_pos - 3, 0)",
+      "s + halves[(kv_pos - q_pos) // 2] + huge[b] % 3",
+      "flags[kv_pos % 8] ? s : -inf",
+      "s + (h == 1 ? -inf : 0)",
+      "s + (kv_pos > q_pos) * -3e38",
+      "s - log(1 + abs(kv_pos - q_pos)) + sqrt(abs(s))",
+      "log(1 + exp(s))",
+      "s + table[h, min(max(kv_pos - q_pos + 168, 0), 2) + 1]",
+      "s * weights[min(5, q_pos + 160 - kv_pos)] + halves[max(kv_pos - q_pos, 0)]",
+      "s / (1 + abs(s)) + tanh(h)"};
   static const struct {
     const char *name;
     double bound;
