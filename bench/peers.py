@@ -88,7 +88,9 @@ def _flex(data: Data) -> Options:
     blocks = None
     if mask := workload.torch_mask(data.copies[0]):
         heads = workload.heads if workload.mask_reads_head else None
-        blocks = create_block_mask(lambda *i: mask(at(*i)), sequences, heads, queries, keys, data.device)
+        blocks = create_block_mask(
+            lambda b, h, i, j: mask(at(b, h, i, j)), sequences, heads, queries, keys, data.device
+        )
     scale = data.copies[0].get("scale", data.fields.scale)
 
     @torch.compile(dynamic=False)
