@@ -12,8 +12,7 @@
 // The schedules fix the loops and their order, and ptxas optimises again. LLVM only has to put variables
 // in registers and tidy the index arithmetic. It hoists nothing out of loops, since it cannot count
 // registers.
-#define PASSES                                                                                               \
-  "function(nvvm-intr-range,simplifycfg,sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)"
+#define PASSES "function(nvvm-intr-range,simplifycfg,sroa,early-cse,instsimplify,simplifycfg,adce)"
 
 static void register_nvptx(void) {
   LLVMInitializeNVPTXTargetInfo();

@@ -11,6 +11,9 @@ static const ScheduleBody schedules[] = {[SCHEDULE_STREAMING] = streaming_schedu
 static bool emit_attention(Operation *operation) {
   if (!plan_read(operation->ir, &operation->plan))
     return false;
+  if (operation->fields.append || operation->fields.rope != ROPE_NONE)
+    return report_error(mlirOperationGetLocation(operation->ir),
+                        "cannot compile: no kernel appends or rotates");
   operation->facts = hooks_facts(operation->arena, operation->ir);
   WorkList list = work_list_declare(operation);
   bool ok = emit_prepare(operation, &list);
@@ -18,8 +21,8 @@ static bool emit_attention(Operation *operation) {
     int schedule = operation->plan.kernels[role].schedule;
     ok = !schedule || emit_attention_kernel(operation, &list, role, schedules[schedule]);
   }
-  for (const Queue *queue = list.queues; ok && queue < list.queues + QUEUE_COUNT; queue++)
-    ok = !queue->plan || !queue->plan->merges_apart || emit_split_merge(operation, &list, queue);
+  FOR_EACH_QUEUE (queue, &list)
+    ok = ok && (!queue->plan->merges_apart || emit_split_merge(operation, &list, queue));
   return ok;
 }
 

@@ -20,6 +20,7 @@ typedef struct {
   int stages;   // tiles in shared memory at once
   int threads, blocks_per_sm, shared_bytes;
   int resident;     // blocks that an SM has registers for: the next launch's may join this one's
+  int least_piece;  // in the pool: the fewest keys that a split is worth
   int merges_apart; // splits are joined by a launch of their own
 
   // Streaming. A team of warps shares its tiles; each warp has its own rows.

@@ -3,7 +3,8 @@
 enum { SWIZZLE_ROWS = 8, SWIZZLE_BYTES = SWIZZLE_ROWS * LINE_BYTES };
 
 static Plane place(int *size, Plane plane, bool skewed) {
-  plane.offset = int_round_up(*size, plane.pitch ? VECTOR_BYTES : SWIZZLE_BYTES);
+  plane.offset =
+      int_round_up(*size, plane.pitch ? int_max(plane.swizzle_bytes, VECTOR_BYTES) : SWIZZLE_BYTES);
   plane.bytes = plane.rows * (plane.pitch ? plane.pitch : int_round_up(plane.row_bytes, LINE_BYTES));
   *size = plane.offset + plane.bytes;
   if (skewed) {
@@ -13,20 +14,18 @@ static Plane place(int *size, Plane plane, bool skewed) {
   return plane;
 }
 
-// An odd number of 16-byte units.
-static int bank_spreading_pitch(int bytes) { return int_round_up(bytes, VECTOR_BYTES) | VECTOR_BYTES; }
-
-Plane padded_plane(int *size, int rows, int row_bytes, int padded_bytes, bool spread) {
-  int piece = int_alignment(row_bytes, VECTOR_BYTES);
-  Plane plane = {.rows = rows, .row_bytes = row_bytes, .piece_bytes = piece, .pieces = padded_bytes / piece};
-  plane.pitch = spread ? bank_spreading_pitch(padded_bytes) : padded_bytes;
+Plane dense_plane(int *size, int rows, int row_bytes, int multiple) {
+  Plane plane = {.rows = rows, .row_bytes = row_bytes, .piece_bytes = int_alignment(row_bytes, VECTOR_BYTES)};
+  plane.pitch = int_round_up(row_bytes, multiple);
+  plane.pieces = plane.pitch / plane.piece_bytes;
+  plane.swizzle_bytes = int_alignment(plane.pitch, LINE_BYTES);
   return place(size, plane, false);
 }
 
 Plane loose_plane(int *size, int rows, int row_bytes, int alignment) {
   Plane plane = {.rows = rows, .row_bytes = row_bytes, .piece_bytes = VECTOR_BYTES};
   plane.pieces = int_ceil_div(row_bytes + VECTOR_BYTES - alignment, VECTOR_BYTES);
-  plane.pitch = bank_spreading_pitch(plane.pieces * VECTOR_BYTES);
+  plane.pitch = (plane.pieces | 1) * VECTOR_BYTES; // odd, to spread the rows over the banks
   return place(size, plane, alignment < VECTOR_BYTES);
 }
 
@@ -35,18 +34,31 @@ Plane scalar_plane(int *size, int rows, int bytes) {
                bytes < 4);
 }
 
-Plane swizzled_plane(int *size, int rows, int row_bytes) {
+Plane slab_plane(int *size, int rows, int row_bytes) {
   Plane plane = {.rows = rows, .row_bytes = row_bytes, .piece_bytes = VECTOR_BYTES};
+  plane.swizzle_bytes = LINE_BYTES;
   plane.pieces = int_round_up(row_bytes, SECTOR_BYTES) / VECTOR_BYTES;
   return place(size, plane, false);
 }
 
 static Value unskewed_address(const Plane *plane, Value stage, Value row, Value byte) {
-  Value start = add(stage, plane->offset);
-  if (plane->pitch)
-    return add(mad(row, plane->pitch, start), byte);
-  Value swizzled = bit_xor(modulo(byte, LINE_BYTES), mul(modulo(row, SWIZZLE_ROWS), VECTOR_BYTES));
-  return mad(divide(byte, LINE_BYTES), plane->rows * LINE_BYTES, add(mad(row, LINE_BYTES, start), swizzled));
+  int run = plane->swizzle_bytes;
+  Value start = mad(row, plane->pitch ? plane->pitch : LINE_BYTES, add(stage, plane->offset));
+  if (run <= VECTOR_BYTES)
+    return add(start, byte);
+  Value order = mul(divide(modulo(row, SWIZZLE_ROWS), LINE_BYTES / run), VECTOR_BYTES);
+  return mad(divide(byte, run), plane->pitch ? run : plane->rows * run,
+             add(start, bit_xor(modulo(byte, run), order)));
+}
+
+Value plane_address_past(const Kernel *k, const Plane *plane, Value stage, Value row, Value byte,
+                         int more_rows, int more_bytes) {
+  int run = int_max(plane->swizzle_bytes, 1), inside = more_bytes % run;
+  if (plane->skews)
+    return add(plane_address(k, plane, stage, add(row, more_rows), byte), more_bytes);
+  Value corner = unskewed_address(plane, stage, add(row, more_rows % SWIZZLE_ROWS), add(byte, inside));
+  int rows = more_rows - more_rows % SWIZZLE_ROWS, bytes = more_bytes - inside;
+  return add(corner, plane->pitch ? rows * plane->pitch + bytes : rows * LINE_BYTES + bytes * plane->rows);
 }
 
 Value plane_address(const Kernel *k, const Plane *plane, Value stage, Value row, Value byte) {
@@ -81,7 +93,9 @@ typedef struct {
 static void copy_row(const Copying *c, Value exists, RowSource source, int first, Value more) {
   const Plane *plane = c->plane;
   Builder *b = c->k->b;
-  int piece = plane->piece_bytes, row_pitch = plane->pitch ? plane->pitch : LINE_BYTES;
+  int piece = plane->piece_bytes;
+  Plane unskewed = *plane;
+  unskewed.skews = 0;
   Value skew = const_i32(0);
   if (plane->skews) {
     skew = choose(source.live, bit_and(to_i32(source.address), piece - 1), 0);
@@ -89,12 +103,9 @@ static void copy_row(const Copying *c, Value exists, RowSource source, int first
     store_shared(b, both(exists, eq(c->lane_byte, 0)), add(mad(more, 4, c->stage), plane->skews + 4 * first),
                  skew);
   }
-  // Whole swizzle periods and slabs are constant offsets from one address.
-  Value corner = unskewed_address(plane, c->stage, add(more, first % SWIZZLE_ROWS), c->lane_byte);
   Value from = add(source.address, to_u64(c->lane_byte));
   for (int byte = 0; byte < plane->pieces * piece; byte += c->span) {
-    Value to =
-        add(corner, (first - first % SWIZZLE_ROWS) * row_pitch + (plane->pitch ? byte : byte * plane->rows));
+    Value to = plane_address_past(c->k, &unskewed, c->stage, more, c->lane_byte, first, byte);
     Value wanted = both(exists, before(c->lane_byte, c->span, byte, plane->pieces * piece));
     if (plane->skews) {
       Value left = clamp(sub(add(skew, plane->row_bytes - byte), c->lane_byte), 0, piece);

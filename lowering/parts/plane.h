@@ -7,19 +7,23 @@ typedef struct {
   int offset, bytes; // in its stage; 0 bytes: absent
   int rows, row_bytes;
   int piece_bytes, pieces; // a row is copied in these, and padded with zeros to their end
-  int pitch;               // 0: slabs of 128-byte rows with the 128-byte swizzle, as wgmma reads them
+  int pitch;               // 0: slabs of 128-byte rows, as wgmma reads them
+  // Within runs of this many bytes, each row has its 16-byte units in another order, so that the same unit of
+  // eight rows meets no bank twice. Padding would do that too, but a copy that is not aligned as its source
+  // is fetches sectors twice.
+  int swizzle_bytes;
   // Rows too loosely aligned to copy exactly come with the rest of their pieces. A word for each row,
   // at this offset, then says how far in it starts.
   int skews;
 } Plane;
 
 // These place a plane at *size and advance that.
-// Its rows are padded to `padded_bytes`, and with `spread` so far apart that eight meet no bank twice.
-Plane padded_plane(int *size, int rows, int row_bytes, int padded_bytes, bool spread);
+// Its rows are padded to a multiple of `multiple` bytes.
+Plane dense_plane(int *size, int rows, int row_bytes, int multiple);
 Plane loose_plane(int *size, int rows, int row_bytes, int alignment);
 // One number of 2 or 4 bytes for each row.
 Plane scalar_plane(int *size, int rows, int bytes);
-Plane swizzled_plane(int *size, int rows, int row_bytes);
+Plane slab_plane(int *size, int rows, int row_bytes);
 
 // The threads that copy together: whole warps.
 typedef struct {
@@ -39,3 +43,6 @@ void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, Row
 
 // The address of byte `byte` of a row. In a swizzled plane, the 16 bytes around it follow on.
 Value plane_address(const Kernel *k, const Plane *plane, Value stage, Value row, Value byte);
+// Of byte `byte + more_bytes` of row `row + more_rows`, with as much as possible in a constant offset.
+Value plane_address_past(const Kernel *k, const Plane *plane, Value stage, Value row, Value byte,
+                         int more_rows, int more_bytes);

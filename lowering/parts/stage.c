@@ -22,7 +22,7 @@ bool has_token_scales(const Fields *fields, Side side) {
   return coefficients_of(&stored) == COEFFICIENTS_SCALE_BESIDE && fields->kv_scaling == SCALING_TOKEN;
 }
 
-Stage stage_layout(const Fields *fields, int keys, bool spread) {
+Stage stage_layout(const Fields *fields, int keys) {
   Stage stage = {0};
   for (Side s = 0; s < SIDE_COUNT; s++) {
     StageSide *side = &stage.sides[s];
@@ -36,13 +36,12 @@ Stage stage_layout(const Fields *fields, int keys, bool spread) {
     int two_units = format_unit_offset(side->format, 2);
     side->rows = format_is_packed(side->format)
                      ? loose_plane(&stage.bytes, keys, storage.row_bytes, storage.alignment)
-                     : padded_plane(&stage.bytes, keys, storage.row_bytes,
-                                    int_round_up(storage.row_bytes, two_units), spread);
+                     : dense_plane(&stage.bytes, keys, storage.row_bytes, two_units);
     if (has_token_scales(fields, s) || coefficients_of(side) == COEFFICIENTS_AFFINE_BESIDE)
       side->scales = scalar_plane(&stage.bytes, keys, storage.scale_bytes);
   }
   stage.selected = stage.bytes;
-  stage.bytes = int_round_up(stage.bytes + (fields->topk ? 4 * keys : 0), VECTOR_BYTES);
+  stage.bytes = int_round_up(stage.bytes + (fields->topk ? 4 * keys : 0), LINE_BYTES);
   return stage;
 }
 

@@ -22,8 +22,7 @@ typedef struct {
 
 // Without its planes.
 StageSide side_of(const Fields *fields, Side side);
-// With `spread`, the rows lie apart so that the same column of eight of them meets no bank twice.
-Stage stage_layout(const Fields *fields, int keys, bool spread);
+Stage stage_layout(const Fields *fields, int keys);
 void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const TileKeys *tile,
                 Value kv_head);
 void cache_copy(const Kernel *k, const Plane *plane, Value at, Crew crew, const TileKeys *tile,

@@ -44,9 +44,9 @@ static Value read_packed(const Kernel *k, const StageSide *side, Value at, Value
 // words[unit][half]: for keys 0 to 7 and 8 to 15 of up to two units.
 static void read_matrices(const Kernel *k, const StageSide *side, Value at, int first_key, int unit,
                           bool transposed, int units, Value words[2][2]) {
-  Value corner =
-      plane_address(k, &side->rows, at, modulo(k->lane, 16), mul(divide(k->lane, 16), VECTOR_BYTES));
-  Value address = add(corner, first_key * side->rows.pitch + format_unit_offset(side->format, unit));
+  Value address =
+      plane_address_past(k, &side->rows, at, modulo(k->lane, 16), mul(divide(k->lane, 16), VECTOR_BYTES),
+                         first_key, format_unit_offset(side->format, unit));
   hw(k->b, LOAD_MATRIX, .in = {address}, .imm = {transposed}, .out = &words[0][0], .out_count = 2 * units);
 }
 
@@ -81,8 +81,8 @@ int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, i
         words[0] = matrices[u][half];
       else if (info->bits == 32)
         load_shared_words(k->b, ALWAYS,
-                          add(plane_address(k, &side->rows, at, key, mul(c, 8)),
-                              format_unit_offset(side->format, unit + u)),
+                          plane_address_past(k, &side->rows, at, g, mul(c, 8), first_key + 8 * half,
+                                             format_unit_offset(side->format, unit + u)),
                           8, words);
       else
         words[0] = read_packed(k, side, at, key, unit + u, mul(c, 4), 4);
@@ -130,8 +130,9 @@ int read_values(const Kernel *k, const StageSide *side, Value at, int first_key,
         if (by_matrix)
           words[i] = matrices[u][half];
         else if (info->bits == 32)
-          words[i] = load_shared(k->b, add(plane_address(k, &side->rows, at, keys[i], mul(g, 4)),
-                                           format_unit_offset(side->format, unit + u)));
+          words[i] = load_shared(k->b, plane_address_past(k, &side->rows, at, add(mul(c, 2), i), mul(g, 4),
+                                                          first_key + 8 * half,
+                                                          format_unit_offset(side->format, unit + u)));
         else
           words[i] = read_packed(k, side, at, keys[i], unit + u, mul(g, 2), 2);
       }

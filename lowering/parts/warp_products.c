@@ -101,20 +101,32 @@ static int key_group_elements(const StageSide *side) {
   return elements ? elements : side->dim;
 }
 
+typedef struct {
+  const Plane *plane;
+  Value at;
+  int tile; // the lane reads row g of these eight
+} QueryRow;
+
+static Value query_address(const Kernel *k, const QueryRow *row, Value byte, int more_bytes) {
+  return plane_address_past(k, row->plane, row->at, divide(k->lane, 4), byte, row->tile * MMA_ROWS,
+                            more_bytes);
+}
+
 // The two elements of Q that meet pair `pair` of K's stream, or the word that holds them as they are.
-static void read_query_pair(const WarpProducts *products, Value row_address, int pair, Value *word,
+static void read_query_pair(const WarpProducts *products, const QueryRow *row, int pair, Value *word,
                             Value *reals) {
   const Kernel *k = products->k;
   const StageSide *side = &products->stage->sides[SIDE_K];
   int element = stream_element(side, pair), step = format_halfword_step(side->format),
       bytes = dtype_bytes(k->fields->dtype);
   Value inside = element + 7 * step < side->dim ? ALWAYS : lt(lane_element(k), side->dim - element), words[2];
-  Value address = add(mad(lane_element(k), bytes, row_address), element * bytes);
+  Value byte = mul(lane_element(k), bytes);
   if (step == 1) {
-    load_shared_words(k->b, inside, address, 2 * bytes, words);
+    load_shared_words(k->b, inside, query_address(k, row, byte, element * bytes), 2 * bytes, words);
   } else {
     for (int e = 0; e < 2; e++)
-      words[e] = load_shared_words(k->b, inside, add(address, e * step * bytes), bytes, NULL);
+      words[e] = load_shared_words(k->b, inside, query_address(k, row, byte, (element + e * step) * bytes),
+                                   bytes, NULL);
     if (bytes == 2)
       words[0] = low_halves(k->b, words[0], words[1]);
   }
@@ -124,7 +136,7 @@ static void read_query_pair(const WarpProducts *products, Value row_address, int
 }
 
 // Gives the factor that brings a row into f16's range, and notes what undoes it.
-static Value fit_row_to_f16(WarpProducts *products, Value row_address, int tile) {
+static Value fit_row_to_f16(WarpProducts *products, const QueryRow *row) {
   const Kernel *k = products->k;
   Dtype dtype = k->fields->dtype;
   Var largest = new_var(k->b, const_f32(0));
@@ -132,7 +144,7 @@ static Value fit_row_to_f16(WarpProducts *products, Value row_address, int tile)
   FOR (k->b, byte, mul(modulo(k->lane, 4), VECTOR_BYTES), k->fields->head_dim * dtype_bytes(dtype),
        4 * VECTOR_BYTES) {
     Value words[4], reals[8];
-    load_shared_words(k->b, ALWAYS, add(row_address, byte), VECTOR_BYTES, words);
+    load_shared_words(k->b, ALWAYS, query_address(k, row, byte, 0), VECTOR_BYTES, words);
     reals_of_words(k->b, dtype, words, count, reals);
     for (int i = 0; i < count; i++)
       set(largest, maximum(get(largest), absolute(reals[i])));
@@ -142,7 +154,7 @@ static Value fit_row_to_f16(WarpProducts *products, Value row_address, int tile)
     top = maximum(top, shuffle_xor(k->b, top, bit));
   Value power = power_of_two_below(top), undo = mul(power, ldexp(1, -QUERY_BITS));
   for (int e = 0; e < 2; e++)
-    products->query_powers[2 * tile + e] = shuffle_from(k->b, undo, mad(modulo(k->lane, 4), 8, 4 * e));
+    products->query_powers[2 * row->tile + e] = shuffle_from(k->b, undo, mad(modulo(k->lane, 4), 8, 4 * e));
   return inverse_power(power, QUERY_BITS);
 }
 
@@ -175,11 +187,11 @@ void warp_take_queries(WarpProducts *products, const Plane *plane, Value at, Val
   products->query_store = mad(k->lane, 8, query_store);
   products->query_powers = scales_queries(fields) ? NEW_VALUES(k, products->layout.row_count) : NULL;
   for (int tile = 0; tile < row_tiles(products); tile++) {
-    Value row = plane_address(k, plane, at, add(divide(k->lane, 4), tile * MMA_ROWS), const_i32(0));
-    Value factor = scales_queries(fields) ? fit_row_to_f16(products, row, tile) : const_f32(1);
+    QueryRow row = {plane, at, tile};
+    Value factor = scales_queries(fields) ? fit_row_to_f16(products, &row) : const_f32(1);
     for (int pair = 0; pair < 2 * key_steps(fields); pair++) {
       Value reals[2], split[MAX_TERMS];
-      read_query_pair(products, row, pair, split, as_stored ? NULL : reals);
+      read_query_pair(products, &row, pair, split, as_stored ? NULL : reals);
       if (!as_stored)
         split_pair(k->b, key_info(fields)->operand, mul(reals[0], factor), mul(reals[1], factor), terms,
                    split);

@@ -26,9 +26,9 @@ static Value choose_splits(const Pool *pool, const Item *item) {
     Value ideal = mul(shares, (double)rounds), whole = to_i32(ideal);
     splits = choose(either(rounds == POOL_MOST_WAVES, ge(to_f32(whole), mul(ideal, 0.85))), whole, splits);
   }
-  splits = maximum(
-      minimum(splits, divide(item->end_tile, int_ceil_div(POOL_LEAST_PIECE / 2, pool->queue->plan->keys))),
-      1);
+  splits = maximum(minimum(splits, divide(item->end_tile, int_ceil_div(pool->queue->plan->least_piece,
+                                                                       pool->queue->plan->keys))),
+                   1);
   Value forced = pool->p->list->forced_splits;
   splits = choose(gt(forced, 0), forced, splits);
   return choose(both(pool->queue->may_split, eq(item->state, STATE_LIVE)), splits, 1);
@@ -64,7 +64,7 @@ static Value count_classes(const Pool *pool, Value unit_count) {
   Var position = new_var(k->b, const_i64(0)), unsorted = new_var(k->b, const_i32(0)),
       items = new_var(k->b, const_i32(0));
   store_shared(k->b, counts, counter, 0);
-  FOR_BLOCK(k, index, inside, unit_count) {
+  FOR_BLOCK (k, index, inside, unit_count) {
     Unit unit = unit_at(pool, inside, index, position);
     atomic_shared(k->b, ATOMIC_ADD, unit.sorted, unit.kind, unit.item.splits);
     set(unsorted, add(get(unsorted), choose(unit.sorted, 0, unit.item.splits)));
@@ -78,7 +78,7 @@ static Value count_classes(const Pool *pool, Value unit_count) {
 static void store_items(const Pool *pool, Value unit_count) {
   const Kernel *k = pool->p->k;
   Var position = new_var(k->b, const_i64(0)), items_and_slots = new_var(k->b, const_i64(0));
-  FOR_BLOCK(k, index, inside, unit_count) {
+  FOR_BLOCK (k, index, inside, unit_count) {
     Unit unit = unit_at(pool, inside, index, position);
     Item *item = &unit.item;
     Value tiles = item->end_tile, slots = to_i64(choose(gt(item->splits, 1), item->splits, 0));

@@ -40,28 +40,30 @@ Value block_scan(const Kernel *k, Arith op, Value x, Var total) {
   return build_arith(op, before, choose(gt(k->lane, 0), earlier_lanes, 0));
 }
 
-// A per-queue value, for a queue known only at run time.
-static Value of_queue(const WorkList *list, Value queue, Value line, Value pool) {
-  return list->queues[QUEUE_POOL].plan ? choose(eq(queue, QUEUE_POOL), pool, line) : line;
-}
-#define PLANNED(list, queue, expression)                                                                     \
-  of_queue(list, queue, const_i32(planned_##expression(k, (list)->queues[QUEUE_LINE].plan)),                 \
-           const_i32((list)->queues[QUEUE_POOL].plan                                                         \
-                         ? planned_##expression(k, (list)->queues[QUEUE_POOL].plan)                          \
-                         : 0))
+typedef struct {
+  Value rows;
+  TileShape tiles;
+} QueueShape;
 
-static int planned_keys(const Kernel *k, const KernelPlan *plan) { return (void)k, plan->keys; }
-static int planned_key_step(const Kernel *k, const KernelPlan *plan) { return (void)k, plan->key_step; }
-static int planned_pitch(const Kernel *k, const KernelPlan *plan) { return rows_per_token(k->fields, plan); }
+// Of a queue that is known only at run time.
+static QueueShape queue_shape(const Kernel *k, const WorkList *list, Value kind) {
+  QueueShape shape = {0};
+  Value *words[] = {&shape.rows, &shape.tiles.keys, &shape.tiles.key_step, &shape.tiles.rows_per_token};
+  bool first = true;
+  FOR_EACH_QUEUE (queue, list) {
+    const Value own[] = {queue->rows, const_i32(queue->plan->keys), const_i32(queue->plan->key_step),
+                         const_i32(rows_per_token(k->fields, queue->plan))};
+    for (int i = 0; i < COUNT_OF(words); i++)
+      *words[i] = first ? own[i] : choose(eq(kind, (int)queue->kind), own[i], *words[i]);
+    first = false;
+  }
+  return shape;
+}
 
 static Value queue_of(const Kernel *k, const WorkList *list, Value q_len) {
   const Queue *line = &list->queues[QUEUE_LINE];
   Value fits_line = both(line->runs, le(mul(q_len, group_size(k->fields)), line->rows));
   return to_i32(both(list->queues[QUEUE_POOL].runs, invert(fits_line)));
-}
-
-static Value queue_rows(const WorkList *list, Value queue) {
-  return of_queue(list, queue, list->queues[QUEUE_LINE].rows, list->queues[QUEUE_POOL].rows);
 }
 
 static Value sequence_faults(const Kernel *k, const Item *item) {
@@ -99,7 +101,7 @@ static void claim_tokens(const Kernel *k, Value index, Value real, Var boundary,
 // Writes the sequences' records and gives the number of row tiles.
 static Value survey_sequences(const Kernel *k, const WorkList *list) {
   Var boundary = new_var(k->b, const_i32(0)), row_tiles = new_var(k->b, const_i32(0));
-  FOR_BLOCK(k, index, inside, list->sequence_count) {
+  FOR_BLOCK (k, index, inside, list->sequence_count) {
     Value real = lt(index, k->arguments->batch);
     Item item = sequence_read(k, real, index);
     Value faults = choose(real, sequence_faults(k, &item), const_i32(0));
@@ -112,9 +114,8 @@ static Value survey_sequences(const Kernel *k, const WorkList *list) {
       *cleared[i] = choose(sound, *cleared[i], 0);
     item.sequence = choose(real, index, 0);
     item.live_first = const_i32(MAX_LENGTH);
-    Value queue = queue_of(k, list, item.q_len);
-    item.rows =
-        choose(inside, ceil_div(mul(item.q_len, PLANNED(list, queue, pitch)), queue_rows(list, queue)), 0);
+    QueueShape shape = queue_shape(k, list, queue_of(k, list, item.q_len));
+    item.rows = choose(inside, ceil_div(mul(item.q_len, shape.tiles.rows_per_token), shape.rows), 0);
     item.first_row = block_scan(k, ARITH_ADD, item.rows, row_tiles);
     item_store(k, inside, step_address(list->sequences, index, SEQUENCE_BYTES), SEQUENCE_BYTES, &item);
   }
@@ -146,9 +147,9 @@ static void survey_row_tiles(Prepare *p) {
           record = step_address(list->sequences, number, SEQUENCE_BYTES);
     Item item = item_load(k, ALWAYS, record, SEQUENCE_BYTES);
     item.queue = queue_of(k, list, item.q_len);
-    TileShape shape = {PLANNED(list, item.queue, keys), PLANNED(list, item.queue, key_step),
-                       PLANNED(list, item.queue, pitch)};
-    Value rows = queue_rows(list, item.queue), first_row = mul(sub(index, item.first_row), rows);
+    QueueShape queue = queue_shape(k, list, item.queue);
+    TileShape shape = queue.tiles;
+    Value rows = queue.rows, first_row = mul(sub(index, item.first_row), rows);
     Value left = k->fields->topk ? sub(group_size(k->fields), modulo(first_row, shape.rows_per_token))
                                  : sub(mul(item.q_len, shape.rows_per_token), first_row);
     item.first_row = first_row;
@@ -164,7 +165,7 @@ static void survey_row_tiles(Prepare *p) {
 
 static void total_row_tiles(Prepare *p) {
   const Kernel *k = p->k;
-  for (int kind = 0; kind < QUEUE_COUNT && p->list->queues[kind].plan; kind++) {
+  for (int kind = 0; kind < QUEUE_COUNT; kind++) {
     Var tiles = new_var(k->b, const_i64(0)), longest = new_var(k->b, const_i32(0));
     IF (k->b, p->list->queues[kind].runs) {
       Var own_tiles = new_var(k->b, const_i64(0)), own_longest = new_var(k->b, const_i32(0));
@@ -195,7 +196,7 @@ static Value line_blocks(const Prepare *p) {
   if (!fields->value_in_key)
     key_bytes += format_storage(fields, fields->v_format, fields->value_dim).row_bytes;
   double key_flops = 2.0 * pool->plan->rows * (fields->head_dim + fields->value_dim);
-  int sm_flops = pool->plan->schedule == SCHEDULE_HOPPER ? SM_FLOPS_WGMMA : SM_FLOPS_MMA;
+  int sm_flops = pool->plan->schedule == SCHEDULE_STREAMING ? SM_FLOPS_MMA : SM_FLOPS_WGMMA;
   // Unpacking makes a narrow key no quicker than one byte an element.
   key_bytes = fmax(key_bytes, fields->head_dim + fields->value_dim);
   Value line_time = mul(to_f32(p->tiles[QUEUE_LINE]), line->plan->keys * key_bytes / SM_BYTES);
@@ -247,8 +248,9 @@ bool emit_prepare(const Operation *operation, const WorkList *list) {
     survey_row_tiles(&p);
     sync_threads(k->b, 0, PREPARE_THREADS);
     total_row_tiles(&p);
-    IF (k->b, line->runs)
-      fill_line(&p, line, line_blocks(&p));
+    if (line->plan)
+      IF (k->b, line->runs)
+        fill_line(&p, line, line_blocks(&p));
     if (pool->plan)
       IF (k->b, pool->runs)
         fill_pool(&p, pool, gt(p.tiles[QUEUE_LINE], 0));

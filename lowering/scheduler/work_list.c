@@ -21,12 +21,14 @@ static void choose_roles(const Operation *operation, WorkList *list) {
   Value attends = both(a->attends, gt(a->tokens, 0));
   Value most_rows = mul(to_i64(a->max_q_len), group_size(&operation->fields));
   Value fits_decode = le(most_rows, plans[ROLE_DECODE].rows);
-  Value needs_pool = both(plans[ROLE_PREFILL].schedule != SCHEDULE_NONE, gt(most_rows, line->rows));
-  Value needs_line = either(invert(needs_pool), a->q_offsets.present);
+  Value needs_pool =
+      both(plans[ROLE_PREFILL].schedule != SCHEDULE_NONE, gt(most_rows, line->schedule ? line->rows : -1));
+  Value needs_line = both(line->schedule != SCHEDULE_NONE, either(invert(needs_pool), a->q_offsets.present));
   Value drafts = both(line == &plans[ROLE_DRAFT], invert(fits_decode));
 
   Queue *queue = &list->queues[QUEUE_LINE];
-  *queue = (Queue){.kind = QUEUE_LINE, .plan = line, .runs = both(attends, needs_line)};
+  *queue =
+      (Queue){.kind = QUEUE_LINE, .plan = line->schedule ? line : NULL, .runs = both(attends, needs_line)};
   queue->rows = choose(drafts, const_i32(line->rows), plans[ROLE_DECODE].rows);
   list->role_runs[ROLE_DECODE] = both(queue->runs, invert(drafts));
   list->role_runs[ROLE_DRAFT] = both(queue->runs, drafts);
@@ -66,7 +68,7 @@ static Value most_slots(const Operation *operation, const WorkList *list, Queue 
     Value even_shares = invert(a->q_offsets.present);
     Value plenty =
         ge(mul(to_i64(a->tokens), fields->heads), mul(to_i64(queue->blocks), 8 * queue->plan->rows));
-    Value worth_it = both(ge(keys, 2 * POOL_LEAST_PIECE), invert(both(even_shares, plenty)));
+    Value worth_it = both(ge(keys, 4 * queue->plan->least_piece), invert(both(even_shares, plenty)));
     automatic = mul(to_i64(queue->blocks), POOL_MOST_WAVES);
     queue->may_split = both(queue->runs, either(forced, both(!fields->batch_invariant, worth_it)));
   }
@@ -83,7 +85,7 @@ static Value signature_of(const Operation *operation, const WorkList *list) {
                           a->max_kv_len,
                           list->forced_splits,
                           to_i32(a->q_offsets.present),
-                          list->queues[QUEUE_LINE].blocks};
+                          launch_sm_count(operation->host)};
   const char *name = operation->fields.name;
   XXH32_hash_t hash = XXH32(&operation->plan, sizeof operation->plan, (unsigned)item_bytes(operation));
   hash = XXH32(name, strlen(name),
@@ -105,7 +107,7 @@ WorkList work_list_declare(Operation *operation) {
 
   Value list_size = const_i64(HEADER_BYTES), space_size = const_i64(0), row_tiles = const_i64(0);
   Value item = const_i64(item_bytes(operation));
-  for (Queue *queue = list.queues; queue < list.queues + QUEUE_COUNT && queue->plan; queue++) {
+  FOR_EACH_QUEUE (queue, &list) {
     queue->blocks = to_i32(minimum(mul(launch_sm_count(host), queue->plan->blocks_per_sm), MAX_BLOCKS));
     Value tiles = most_row_tiles(operation, &list, queue), slots = most_slots(operation, &list, queue, tiles);
     Value items = mad(tiles, operation->fields.kv_heads, slots);
@@ -130,7 +132,7 @@ WorkList work_list_declare(Operation *operation) {
   list.signature = signature_of(operation, &list);
   list.sequences = add(base, list.sequences);
   list.row_tiles = add(base, list.row_tiles);
-  for (Queue *queue = list.queues; queue < list.queues + QUEUE_COUNT && queue->plan; queue++) {
+  FOR_EACH_QUEUE (queue, &list) {
     Value *in_list[] = {&queue->first_items, &queue->items, &queue->slot_items, &queue->arrivals};
     for (int i = 0; i < COUNT_OF(in_list); i++)
       *in_list[i] = add(base, *in_list[i]);

@@ -12,8 +12,7 @@ typedef enum { QUEUE_LINE, QUEUE_POOL, QUEUE_COUNT } QueueKind;
 enum {
   MAX_BLOCKS = 1024,
   MAX_FORCED_SPLITS = 128,
-  POOL_MOST_WAVES = 4,     // of split pieces
-  POOL_LEAST_PIECE = 1024, // keys
+  POOL_MOST_WAVES = 4, // of split pieces
   SEQUENCE_BYTES = ITEM_OFFSET(kv_head),
 };
 
@@ -45,6 +44,10 @@ typedef struct {
 
 // Also sets the operation's fault_word.
 WorkList work_list_declare(Operation *operation);
+
+#define FOR_EACH_QUEUE(queue, list)                                                                          \
+  for (__auto_type queue = (list)->queues + !(list)->queues->plan;                                           \
+       (queue) < (list)->queues + QUEUE_COUNT && (queue)->plan; (queue)++)
 
 static inline QueueKind role_queue(Role role) { return role == ROLE_PREFILL ? QUEUE_POOL : QUEUE_LINE; }
 

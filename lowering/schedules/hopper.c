@@ -18,19 +18,19 @@ static void place_ring(HopperMemory *memory, RingName name, int slot_bytes, int 
 HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
   HopperMemory memory = {0};
   int size = 0;
-  memory.queries = swizzled_plane(&size, plan->rows, 2 * fields->head_dim);
+  memory.queries = slab_plane(&size, plan->rows, 2 * fields->head_dim);
   place_ring(&memory, RING_QUERIES, size, plan->query_stages);
   for (Side s = 0; s < SIDE_COUNT; s++) {
     StageSide *side = &memory.sides[s];
     *side = side_of(fields, s);
     size = 0;
-    side->rows = swizzled_plane(&size, plan->keys, 2 * side->elements);
+    side->rows = slab_plane(&size, plan->keys, 2 * side->elements);
     place_ring(&memory, RING_KEYS + s, size, plan->stages);
     if (has_token_scales(fields, s))
       side->scales = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
   }
   if (hopper_widens(fields)) {
-    memory.stored = stage_layout(fields, plan->keys, false);
+    memory.stored = stage_layout(fields, plan->keys);
     memory.stored_at = memory.bytes;
     memory.bytes += STORED_STAGES * memory.stored.bytes;
   }

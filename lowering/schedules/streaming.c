@@ -18,10 +18,10 @@ typedef struct {
 } TeamMemory;
 
 static TeamMemory team_memory(const Fields *fields, const KernelPlan *plan) {
-  TeamMemory memory = {.stage = stage_layout(fields, plan->keys, true)};
+  TeamMemory memory = {.stage = stage_layout(fields, plan->keys)};
   int size = (plan->stages - 1) * memory.stage.bytes,
       row_bytes = fields->head_dim * dtype_bytes(fields->dtype);
-  memory.queries = padded_plane(&size, plan->warp_rows, row_bytes, row_bytes, true);
+  memory.queries = dense_plane(&size, plan->warp_rows, row_bytes, VECTOR_BYTES);
   memory.query_store =
       memory.queries.offset + int_max(memory.stage.bytes, plan->team_warps * memory.queries.bytes);
   memory.warp_store_bytes =

@@ -1,4 +1,4 @@
-#include "lowering/choices.h"
+#include "lowering/planner/choices.h"
 
 #include "dialect/context.h"
 

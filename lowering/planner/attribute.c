@@ -28,7 +28,8 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
                                           KERNEL(ping_pong),
                                           KERNEL(late_wait),
                                           KERNEL(producer_registers),
-                                          KERNEL(resident)};
+                                          KERNEL(resident),
+                                          KERNEL(least_piece)};
 static const PlanField line_fields[] = {LINE(item_steps), LINE(least_share), LINE(least_piece),
                                         LINE(steps_per_gang), LINE(most_splits)};
 _Static_assert(sizeof(KernelPlan) == sizeof(int) * (COUNT_OF(kernel_fields) + 1),
@@ -98,6 +99,6 @@ bool plan_read(MlirOperation operation, Plan *plan) {
           string_is(mlirStringAttrGetValue(name), schedule_names[schedule]))
         plan->kernels[role].schedule = schedule;
   }
-  return plan->kernels[ROLE_DECODE].schedule ||
+  return plan->kernels[ROLE_DECODE].schedule || plan->kernels[ROLE_PREFILL].schedule ||
          report_error(mlirOperationGetLocation(operation), "the operation has no plan");
 }

@@ -1,0 +1,126 @@
+// Plans the streaming schedule, in its three roles.
+#include "lowering/parts/warp_products.h"
+#include "lowering/planner/planner.h"
+#include "lowering/schedules/schedules.h"
+
+enum {
+  STREAMING_WARPS = 8,
+  STEP_BYTES = 8192,    // of the cache, that a decoding warp takes at a time
+  TILE_REGISTERS = 168, // of a streaming thread's 255, for Q, O and the scores
+  THRIFT_REGISTERS = 32,
+  MERGE_APART_BYTES = 8192 // a split's part above this is too much for one block to merge many of
+};
+
+static int power_of_two_above(int n) { return n <= 1 ? 1 : 2 * power_of_two_above(int_ceil_div(n, 2)); }
+
+static int tile_registers(const Planner *p, int warp_rows, int keys, bool shared_queries) {
+  const Fields *fields = p->fields;
+  int scores = warp_rows * keys / WARP,
+      per_row = 2 + 2 * p->facts.range_count + 2 * fields->input_count + !p->facts.mask_exact;
+  StageSide side = side_of(fields, SIDE_K);
+  int shift_groups = side.format.kind == FORMAT_INT4 ? side.format.groups : 0;
+  return output_fragment_words(fields, warp_rows) +
+         (shared_queries ? 0 : query_fragment_words(fields, warp_rows)) + scores +
+         warp_rows / 4 * (per_row + shift_groups);
+}
+
+static bool fits_registers(const Planner *p, int warp_rows, int keys, bool shared_queries) {
+  return tile_registers(p, warp_rows, keys, shared_queries) <= TILE_REGISTERS - THRIFT_REGISTERS * p->thrift;
+}
+
+static void size_streaming(const Planner *p, KernelPlan *plan) {
+  plan->schedule = SCHEDULE_STREAMING;
+  plan->rows = plan->warp_rows * plan->team_warps;
+  plan->threads = WARP * plan->team_warps * plan->teams;
+  plan->key_step = choose_key_step(p->fields, plan->keys);
+  plan->shared_bytes = streaming_shared_bytes(p->fields, plan);
+}
+
+// Gives up stages, then keys, then teams, then rows, until the block fits.
+static bool fit_streaming(const Planner *p, KernelPlan *plan) {
+  int stages = plan->stages;
+  for (size_streaming(p, plan); !fits_shared_memory(p, plan); size_streaming(p, plan))
+    if (plan->stages > 2)
+      plan->stages--;
+    else if (plan->keys > MMA_KEYS)
+      plan->keys /= 2, plan->stages = stages;
+    else if (plan->teams > 1)
+      plan->teams /= 2, plan->stages = stages;
+    else if (plan->team_warps > 1)
+      plan->team_warps /= 2, plan->stages = stages;
+    else
+      return false;
+  return true;
+}
+
+static void choose_streaming(const Planner *p, const char *part, KernelPlan *plan) {
+  plan->warp_rows = chosen(p->choices, part, "warp_rows", (Allowed){MMA_ROWS, 32, -1}, plan->warp_rows);
+  plan->team_warps = chosen(p->choices, part, "team_warps", (Allowed){1, 8, -1}, plan->team_warps);
+  plan->keys = chosen(p->choices, part, "keys", (Allowed){MMA_KEYS, 128, -1}, plan->keys);
+  plan->stages = chosen(p->choices, part, "stages", (Allowed){2, 8, 1}, plan->stages);
+  plan->shared_queries = chosen(p->choices, part, "shared_queries", FLAG,
+                                !fits_registers(p, plan->warp_rows, plan->keys, false));
+  plan->blocks_per_sm = chosen(p->choices, part, "blocks_per_sm", (Allowed){1, 4, 1}, 1);
+  plan->resident = chosen(p->choices, part, "resident", (Allowed){1, 4, 1}, plan->blocks_per_sm);
+}
+
+bool plan_decode(const Planner *p, KernelPlan *plan) {
+  const Fields *fields = p->fields;
+  int group = group_size(fields), key_bytes = stage_layout(fields, MMA_KEYS).bytes / MMA_KEYS;
+  plan->keys = key_bytes * 2 * MMA_KEYS <= STEP_BYTES * 9 / 8 && p->thrift < 2 ? 2 * MMA_KEYS : MMA_KEYS;
+  plan->warp_rows =
+      group > MMA_ROWS && fits_registers(p, 2 * MMA_ROWS, plan->keys, false) ? 2 * MMA_ROWS : MMA_ROWS;
+  plan->team_warps = int_min(power_of_two_above(int_ceil_div(group, plan->warp_rows)), STREAMING_WARPS);
+  plan->stages = 3;
+  choose_streaming(p, "decode", plan);
+  plan->teams = chosen(p->choices, "decode", "teams",
+                       (Allowed){1, int_min(32 / plan->team_warps, plan->team_warps > 1 ? 8 : 16), -1},
+                       STREAMING_WARPS / plan->team_warps);
+  if (!fit_streaming(p, plan))
+    return false;
+  int gang =
+      chosen(p->choices, "decode", "gang", (Allowed){1, 16, -1}, fields->batch_invariant ? 4 : plan->teams);
+  plan->gang = int_alignment(fields->kv_heads, int_min(gang, plan->teams));
+  plan->merges_apart = chosen(p->choices, "decode", "merges_apart", FLAG,
+                              int_min(group, plan->rows) * fields->value_dim * 4 > MERGE_APART_BYTES);
+  return true;
+}
+
+// The decode kernel with twice the rows, for a few queries at a time. It serves the same work list.
+void plan_draft(const Planner *p, const KernelPlan *decode, KernelPlan *plan) {
+  KernelPlan draft = *decode;
+  draft.warp_rows *= 2;
+  draft.resident = draft.blocks_per_sm;
+  size_streaming(p, &draft);
+  bool worth_it = !p->thrift && decode->rows == MMA_ROWS && !p->fields->topk && !p->fields->batch_invariant &&
+                  fits_registers(p, draft.warp_rows, draft.keys, draft.shared_queries) &&
+                  fits_shared_memory(p, &draft);
+  if (chosen(p->choices, "draft", "wanted", FLAG, true) && worth_it)
+    *plan = draft;
+}
+
+bool plan_streaming_prefill(const Planner *p, KernelPlan *plan) {
+  *plan = (KernelPlan){.teams = 1,
+                       .gang = 1,
+                       .team_warps = STREAMING_WARPS,
+                       .keys = p->thrift < 3 ? 2 * MMA_KEYS : MMA_KEYS,
+                       .stages = 3,
+                       .warp_rows = 32,
+                       .least_piece = 512,
+                       .merges_apart = true};
+  while (plan->warp_rows > MMA_ROWS && !fits_registers(p, plan->warp_rows, plan->keys, plan->warp_rows < 32))
+    plan->warp_rows /= 2;
+  choose_streaming(p, "prefill", plan);
+  return fit_streaming(p, plan);
+}
+
+LinePlan plan_line(const Planner *p) {
+  Allowed steps = {1, 1024, 1};
+  return (LinePlan){
+      .item_steps = chosen(p->choices, "line", "item_steps", steps, 1),
+      .least_share = chosen(p->choices, "line", "least_share", steps, 2),
+      .least_piece = chosen(p->choices, "line", "least_piece", steps, 2),
+      .steps_per_gang = chosen(p->choices, "line", "steps_per_gang", steps, 8),
+      .most_splits = chosen(p->choices, "line", "most_splits", steps, p->fields->batch_invariant ? 32 : 64),
+  };
+}
