@@ -10,7 +10,7 @@ add_library(attnc_python MODULE ${sources})
 target_compile_definitions(attnc_python PRIVATE Py_LIMITED_API=0x030A0000)
 target_link_libraries(attnc_python PRIVATE Python::Module attnc_compiler ${CMAKE_DL_LIBS})
 set_target_properties(attnc_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
-                      C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+                      C_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/attnc attnc/*.py attnc/*.pyi
      attnc/py.typed)
@@ -24,6 +24,7 @@ endforeach()
 add_custom_target(python_package ALL DEPENDS ${copies} attnc_python)
 
 if(SKBUILD)
-  install(TARGETS attnc_python attnc_compiler attnc_runtime LIBRARY DESTINATION attnc COMPONENT python)
-  set_target_properties(attnc_compiler PROPERTIES INSTALL_RPATH $ORIGIN)
+  set(carried attnc_python attnc attnc_compiler attnc_runtime)
+  set_target_properties(${carried} PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS ${carried} DESTINATION attnc COMPONENT python)
 endif()

@@ -3,6 +3,7 @@
 from .compiler import compile, local_arch
 from .description import Fields, describe
 from .errors import CompileError, DeviceError, DeviceFault, Error, Fault, InvalidArgument
+from .model import Model
 from .operation import Attention
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "Fault",
     "Fields",
     "InvalidArgument",
+    "Model",
     "compile",
     "describe",
     "local_arch",

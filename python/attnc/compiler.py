@@ -36,7 +36,7 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "attnc")
 
 
-def _find_ptxas() -> str:
+def find_ptxas() -> str:
     if chosen := os.environ.get("ATTNC_PTXAS"):
         candidates = [chosen]
     else:
@@ -84,7 +84,7 @@ def compile(
     if emit not in _EMITS:
         raise InvalidArgument(f"emit is {emit!r}, but must be one of {', '.join(_EMITS)}")
     archs = (arch,) if isinstance(arch, str) else tuple(arch or [local_arch()])
-    ptxas = _find_ptxas() if emit == "bundle" else None
+    ptxas = find_ptxas() if emit == "bundle" else None
     request = (file, text, archs, _EMITS.index(emit), plan or None, ptxas)
     if not emit.endswith("bundle"):
         return _native.compile(*request)

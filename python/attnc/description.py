@@ -56,6 +56,7 @@ class Fields:
     sinks: bool
     append: bool
     dropout: float
+    layers: tuple[int, ...]
 
     @property
     def written(self) -> tuple[str, ...]:

@@ -7,6 +7,13 @@
 
 enum { MAX_ARCHS = 16 };
 
+static PyObject *take_output(attnc_status status, attnc_output *output) {
+  PyObject *result = status ? raise_status(status, "%s", output->diagnostics ? output->diagnostics : "")
+                            : PyBytes_FromStringAndSize(output->bytes, (Py_ssize_t)output->size);
+  attnc_output_free(output);
+  return result;
+}
+
 PyObject *native_compile(PyObject *module, PyObject *arguments) {
   (void)module;
   attnc_source source;
@@ -33,10 +40,31 @@ PyObject *native_compile(PyObject *module, PyObject *arguments) {
   PyThreadState *thread = PyEval_SaveThread();
   attnc_status status = attnc_compile(&source, 1, &options, &output);
   PyEval_RestoreThread(thread);
-  PyObject *result = status ? raise_status(status, "%s", output.diagnostics ? output.diagnostics : "")
-                            : PyBytes_FromStringAndSize(output.bytes, (Py_ssize_t)output.size);
-  attnc_output_free(&output);
-  return result;
+  return take_output(status, &output);
+}
+
+PyObject *native_import_config(PyObject *module, PyObject *arguments) {
+  (void)module;
+  attnc_source config;
+  attnc_import_options options = {0};
+  Py_ssize_t length;
+  if (!PyArg_ParseTuple(arguments, "sy#iizz", &config.name, &config.text, &length, &options.tp,
+                        &options.page_size, &options.kv_format, &options.dtype))
+    return NULL;
+  config.length = (size_t)length;
+  attnc_output output = {0};
+  attnc_status status = attnc_import(&config, &options, &output);
+  return take_output(status, &output);
+}
+
+static PyObject *layers_tuple(const Description *description) {
+  PyObject *layers = PyTuple_New(description->layer_count);
+  for (int i = 0; layers && i < description->layer_count; i++) {
+    PyObject *layer = PyLong_FromLong(description->layers[i]);
+    if (!layer || PyTuple_SetItem(layers, i, layer))
+      Py_CLEAR(layers);
+  }
+  return layers;
 }
 
 static PyObject *fields_dict(const Description *description) {
@@ -44,7 +72,7 @@ static PyObject *fields_dict(const Description *description) {
       [SCALING_TOKEN] = "token", [SCALING_HEAD] = "head", [SCALING_TENSOR] = "tensor"};
   const Fields *fields = &description->fields;
   // clang-format off
-  return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si si ss ss si sN sN sN sd}",
+  return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si si ss ss si sN sN sN sd sN}",
       "name", fields->name,
       "text", description->text,
       "merges", PyBool_FromLong(fields->kind == OPERATION_MERGE),
@@ -66,7 +94,8 @@ static PyObject *fields_dict(const Description *description) {
       "value_in_key", PyBool_FromLong(fields->value_in_key),
       "sinks", PyBool_FromLong(fields->sinks),
       "append", PyBool_FromLong(fields->append),
-      "dropout", fields->dropout);
+      "dropout", fields->dropout,
+      "layers", layers_tuple(description));
   // clang-format on
 }
 

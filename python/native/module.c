@@ -43,6 +43,7 @@ static void release(void *module) {
 // Their signatures are in attnc/_native.pyi.
 static PyMethodDef functions[] = {
     {"compile", native_compile, METH_VARARGS, NULL},
+    {"import_config", native_import_config, METH_VARARGS, NULL},
     {"describe", native_describe, METH_VARARGS, NULL},
     {"compiler_path", native_compiler_path, METH_NOARGS, NULL},
     {"bundle_descriptions", native_bundle_descriptions, METH_O, NULL},

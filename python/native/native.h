@@ -45,6 +45,7 @@ const attnc_kernel *kernel_of(PyObject *capsule);
 BoundCall *call_of(PyObject *capsule);
 
 PyObject *native_compile(PyObject *module, PyObject *arguments);
+PyObject *native_import_config(PyObject *module, PyObject *arguments);
 PyObject *native_describe(PyObject *module, PyObject *arguments);
 PyObject *native_compiler_path(PyObject *module, PyObject *unused);
 

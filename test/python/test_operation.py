@@ -1,5 +1,6 @@
 """Building operations, the disk cache, and calls with PyTorch tensors."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -47,10 +48,27 @@ def test_a_bundle_runs_without_its_description(tmp_path):
     path = tmp_path / "join.attnb"
     path.write_bytes(attnc.compile(MERGE))
     operation = pickle.loads(pickle.dumps(attnc.Attention.from_file(path)))
+    assert attnc.Model.from_bundle(path.read_bytes()).kernels["join"].key == operation.key
     parts = torch.randn(2, 3, 2, 8)
     torch.testing.assert_close(operation(part_out=parts, part_lse=torch.zeros(2, 3, 2)), parts.mean(0))
     with pytest.raises(attnc.Error):
         attnc.Attention.from_bundle(path.read_bytes()[:-1])
+
+
+def test_a_config_gives_each_layer_its_operation(tmp_path):
+    config = {"model_type": "gemma2", "num_hidden_layers": 3, "num_attention_heads": 16, "num_key_value_heads": 8}
+    config |= {"head_dim": 256, "hidden_size": 3584, "sliding_window": 4096, "query_pre_attn_scalar": 256}
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(config))
+    model = attnc.Model.from_config(path, tp=2, page_size=0, kv_format=torch.int8)
+    assert [model.layer(i).fields.name for i in range(3)] == ["gemma2_local", "gemma2_global", "gemma2_local"]
+    fields = model.layer(0).fields
+    assert (fields.heads, fields.kv_heads, fields.page_size, fields.k_format) == (8, 4, 0, "int8")
+    with pytest.raises(attnc.InvalidArgument, match="layer 3 has no kernel"):
+        model.layer(3)
+    path.write_text(json.dumps(config | {"model_type": "novel"}))
+    with pytest.raises(attnc.Error, match="novel"):
+        attnc.Model.from_config(path)
 
 
 @pytest.fixture
