@@ -4,35 +4,30 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import InvalidArgument
-from .operation import Attention
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def _constant_when_compiling(function: _Function) -> _Function:
-    # What torch.compiler.assume_constant_result does, without importing PyTorch.
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
+from .operation import Attention, is_compiling
 
 
 @functools.cache
-def _cached(inputs: tuple[tuple[str, str], ...], **fields: Any) -> Attention:
+def cached(inputs: tuple[tuple[str, str], ...], **fields: Any) -> Attention:
     return Attention(inputs=dict(inputs), **fields)
 
 
-@_constant_when_compiling
-def operation(inputs: tuple[tuple[str, str], ...] = (), **fields: Any) -> Attention:
-    return _cached(inputs, **fields)
+def operation(inputs: tuple[tuple[str, str], ...] = (), **fields: Any) -> Callable[..., Any]:
+    if is_compiling():
+        from .ops import traced_operation
+
+        return traced_operation(inputs, **fields)
+    return cached(inputs, **fields)
 
 
-def merging(heads: int, value_dim: int, dtype: object, out_dtype: object) -> Attention:
+def merging(heads: int, value_dim: int, dtype: object, out_dtype: object) -> Callable[..., Any]:
     return operation(name="merge", block="merge", heads=heads, value_dim=value_dim, dtype=dtype, out_dtype=out_dtype)
 
 
-def for_tensors(q: Any, k: Any, v: Any, inputs: tuple[tuple[str, str], ...] = (), **fields: Any) -> Attention:
+def for_tensors(q: Any, k: Any, v: Any, inputs: tuple[tuple[str, str], ...] = (), **fields: Any) -> Callable[..., Any]:
     """With the heads, sizes and type of unquantised tensors that end in [heads, dim]."""
     return operation(
         inputs,

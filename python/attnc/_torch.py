@@ -147,7 +147,7 @@ class Prepared:
         if torch.compiler.is_compiling():
             from .ops import trace
 
-            return trace(self._runner.operation, arguments, return_lse, self._memory, self._buffers[1])
+            return trace(self._runner.operation.key, arguments, return_lse, self._memory, self._buffers[1])
         target, call, wants_gradient = self._runner.bind(arguments, return_lse)
         if target is not self._target:
             raise InvalidArgument(f"the batch was prepared on {self._target.device}, not on {target.device}")

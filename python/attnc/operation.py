@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 _BUNDLES: dict[str, bytes] = {}  # by digest
 
 
+def is_compiling() -> bool:
+    """Whether torch.compile or torch.export is tracing the caller."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
 class Attention:
     """Attention, or a merge of partial results, from a description's text or from its fields as keywords.
 
@@ -116,10 +122,10 @@ class Attention:
         `check` waits for the stream, and raises DeviceFault if the device met a bad value.
         """
         arguments["q"], arguments["k"], arguments["v"] = q, k, v
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_compiling():
+        if is_compiling():
             from .ops import trace
 
-            return trace(self, arguments, return_lse, check=check)
+            return trace(self.key, arguments, return_lse, check=check)
         return self._runner.run(arguments, return_lse, check)
 
     def prepare(

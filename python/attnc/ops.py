@@ -5,24 +5,25 @@ Each takes an operation's key, and the names of its tensors and then of its numb
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._native import execute
+from ._operations import cached
 from ._torch import LAUNCH, torch_dtype
 from .description import Fields
 from .errors import InvalidArgument, refuse_gradient
 from .operation import Attention
 
-_NUMBERS = "Scalar[] numbers"
 _library = torch.library.Library("attnc", "DEF")
-_library.define(f"attention(str key, str names, Tensor[] tensors, {_NUMBERS}) -> (Tensor, Tensor)")
+_library.define("attention(str key, str names, Tensor[] tensors, Scalar[] numbers) -> (Tensor, Tensor)")
 # With `memory`, whose first bytes are a prepared work list, this only launches.
 _library.define(
-    f"attention_into(str key, str names, Tensor[] tensors, Tensor(a!)[] written, {_NUMBERS},"
+    "attention_into(str key, str names, Tensor[] tensors, Tensor(a!)[] written, Scalar[] numbers,"
     " Tensor(b!)? memory, int work_list_bytes) -> ()"
 )
 
@@ -77,8 +78,29 @@ for _name, _real, _fake in (
 torch.library.register_autograd("attnc::attention", refuse_gradient, lib=_library)
 
 
+# The tracer cannot follow the compiler's parser, but can take plain values from it as constants.
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _field_values(key: str) -> tuple[Any, ...]:
+    return dataclasses.astuple(Attention.from_key(key).fields)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _key(inputs: tuple[tuple[str, str], ...], **fields: Any) -> str:
+    return cached(inputs, **fields).key
+
+
+def traced_operation(inputs: tuple[tuple[str, str], ...], **fields: Any) -> Callable[..., Any]:
+    """Stands for an operation that an adapter derives while it is being traced."""
+    key = _key(inputs, **fields)
+
+    def call(*rows: Tensor | None, return_lse: bool = False, **arguments: Any) -> Any:
+        return trace(key, {**dict(zip("qkv", rows, strict=False)), **arguments}, return_lse)
+
+    return call
+
+
 def trace(
-    operation: Attention,
+    key: str,
     arguments: dict[str, Any],
     return_lse: bool,
     memory: Tensor | None = None,
@@ -89,21 +111,22 @@ def trace(
     """A call as one operator: the functional one unless the call writes a tensor of the caller's."""
     if check:
         raise InvalidArgument("check waits for the device, so it cannot be compiled")
+    fields = Fields(*_field_values(key))
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
     numbers = {name: value for name, value in arguments.items() if value is not None and name not in tensors}
-    written = {name: tensors.pop(name) for name in ("out", "lse", *operation.fields.written) if name in tensors}
+    written = {name: tensors.pop(name) for name in ("out", "lse", *fields.written) if name in tensors}
     if not written and memory is None:
         names = " ".join([*tensors, *numbers])
-        out, lse = torch.ops.attnc.attention(operation.key, names, [*tensors.values()], [*numbers.values()])
+        out, lse = torch.ops.attnc.attention(key, names, [*tensors.values()], [*numbers.values()])
         return (out, lse) if return_lse else out
 
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors.values()):
         refuse_gradient()  # an operator that writes its arguments can have no backward pass to refuse in
-    for name, result in _new_results(operation.fields, arguments).items():
+    for name, result in _new_results(fields, arguments).items():
         if name not in written and (name == "out" or return_lse):
             written[name] = result
     names = " ".join([*tensors, *written, *numbers])
     torch.ops.attnc.attention_into(
-        operation.key, names, [*tensors.values()], [*written.values()], [*numbers.values()], memory, work_list_bytes
+        key, names, [*tensors.values()], [*written.values()], [*numbers.values()], memory, work_list_bytes
     )
     return (written.get("out"), written.get("lse")) if return_lse else written.get("out")

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from attnc import ops, testing  # noqa: F401 (ops registers them)
+from attnc.compat.flash_attn import flash_attn_with_kvcache
 from support import SHARED, on_both, shared
 
 
@@ -39,6 +40,15 @@ def test_a_compiled_launch_writes_the_callers_tensor(device):
     second = compiled(lambda q, out: prepared.launch(prepared.launch(q, out=out)), device)(arguments["q"], out)
     assert torch.equal(out, operation(**arguments))
     assert torch.equal(second, operation(**arguments | {"q": out}))
+
+
+@on_both
+def test_an_adapter_compiles_without_a_graph_break(device):
+    def step(q, k, v, page_table, kv_lens):
+        return flash_attn_with_kvcache(q[:, None], k, v, cache_seqlens=kv_lens, block_table=page_table, causal=True)
+
+    arguments = testing.random_arguments(shared(**SHARED).fields, [(1, 20)] * 2, device)
+    assert torch.equal(compiled(step, device)(**arguments), step(**arguments))
 
 
 @pytest.mark.gpu

@@ -40,7 +40,7 @@ def paged_attention(
     scale_types = {scales.dtype for scales in (k_scales_pages, v_scales_pages) if scales is not None}
     require(len(scale_types) <= 1, "K's and V's scales must have one type")
     kv_heads, _, page_size, _ = k_pages.shape
-    attention = operation(
+    attention: Any = operation(
         heads=int(q.shape[1]),
         kv_heads=int(kv_heads),
         head_dim=int(q.shape[2]),
