@@ -38,7 +38,7 @@ bool kernel_close(const Kernel *k, LaunchStep step);
 // Every kernel may start before the one in front of it ends. Until it has waited, it reads only the work
 // list and the metadata that `prepare` read, and writes nothing.
 void await_earlier_kernels(const Kernel *k);
-// Lets the next kernel start. Only after waiting, so that it need not wait for more than this one.
+// Lets the next kernel start. That waits for this one, so at least one block of this one must wait too.
 void admit_next_kernel(const Kernel *k);
 
 void report_fault(const Kernel *k, Value condition, int fault);

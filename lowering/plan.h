@@ -33,8 +33,10 @@ typedef struct {
   int query_stages;
   int box_rows; // keys in one bulk copy; 0: the threads copy
   int producer_registers;
+  int input_stages,
+      input_bytes; // tiles of the score's streamed input in flight, and the size of its elements
+  int single_tile; // the mask leaves no item more than one
   int ping_pong;
-  int late_wait; // for the values' product, after the exponentials
 } KernelPlan;
 
 // How the scheduler cuts a batch's decodes, in steps: the time that a block takes for a tile in each team.
@@ -43,7 +45,9 @@ typedef struct {
   int least_share;    // of a block
   int least_piece;    // a cut that would leave less is not made
   int steps_per_gang; // a share must grow by this for a gang to be worth one more split
+  int gang_part;      // the most elements of a gang's results for which it is
   int most_splits;
+  int whole_keys; // where no sequence can have more, none is split and no merge is launched
 } LinePlan;
 
 typedef struct {

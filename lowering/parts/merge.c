@@ -2,7 +2,7 @@
 
 #include "lowering/parts/numbers.h"
 
-enum { SPLITS_IN_FLIGHT = 8 };
+enum { SPLITS_IN_FLIGHT = 5, MOST_LANES = 8 };
 
 static Value exp_of(Builder *b, Value x) { return exp2_of(b, mul(x, M_LOG2E)); }
 
@@ -131,13 +131,43 @@ static Part read_slot(const void *context, Value index, Value present) {
   return part_of_words(stats, words);
 }
 
-void merge_splits(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item, Value first,
-                  Value step) {
-  FOR (k->b, index, first, result_count(k, plan, item), step) {
-    ResultPlace place = result_place(k, plan, item, index);
-    SlotRows rows = {k, add(slot_address(queue, item, const_i32(0)), place.slot_offset), place.column,
-                     queue->slot_bytes};
-    Part whole = merge_parts(k, item->splits, SPLITS_IN_FLIGHT, read_slot, &rows);
-    store_result(k, &place.query, place.column, &whole);
+// Joins the parts of lanes `distance` apart.
+static Part merge_across(const Kernel *k, const Part *own, Value distance) {
+  Builder *b = k->b;
+  Part joined = {.top = maximum(own->top, shuffle_xor(b, own->top, distance))};
+  Value weight = exp_of(b, sub(own->top, joined.top));
+  for (int c = 0; c <= PART_COLUMNS; c++) {
+    Value share = mul(c < PART_COLUMNS ? own->values[c] : own->sum, weight);
+    *(c < PART_COLUMNS ? &joined.values[c] : &joined.sum) = add(share, shuffle_xor(b, share, distance));
+  }
+  return joined;
+}
+
+// With many splits, up to eight lanes share a result, so that each reads its parts all at once.
+void merge_splits(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item, Value warp,
+                  Value warps) {
+  Value lanes_log2 = const_i32(0), count = result_count(k, plan, item);
+  for (int lanes = 1; lanes < MOST_LANES; lanes *= 2)
+    lanes_log2 = add(lanes_log2, to_i32(gt(item->splits, lanes * SPLITS_IN_FLIGHT)));
+  Value per_warp = shr(const_i32(WARP), lanes_log2),
+        turn = shr(k->lane, sub(__builtin_ctz(WARP), lanes_log2));
+  FOR (k->b, first, mul(warp, per_warp), count, mul(warps, per_warp)) {
+    Value index = add(first, bit_and(k->lane, sub(per_warp, 1)));
+    ResultPlace place = result_place(k, plan, item, minimum(index, sub(count, 1)));
+    SlotRows rows = {k, add(slot_address(queue, item, turn), place.slot_offset), place.column,
+                     shl(queue->slot_bytes, lanes_log2)};
+    Part own = merge_parts(k, add(shr(sub(sub(item->splits, 1), turn), lanes_log2), 1), SPLITS_IN_FLIGHT,
+                           read_slot, &rows);
+    enum { WORDS = sizeof(Part) / sizeof(Value) };
+    Var *joined = new_vars(k, WORDS, const_f32(0)), distance = new_var(k->b, per_warp);
+    set_all(joined, &own.top, WORDS);
+    LOOP (k->b) {
+      loop_while(k->b, lt(get(distance), WARP));
+      Part pair = merge_across(k, (const Part *)get_all(k, joined, WORDS), get(distance));
+      set_all(joined, &pair.top, WORDS);
+      set(distance, mul(get(distance), 2));
+    }
+    IF (k->b, both(eq(turn, 0), lt(index, count)))
+      store_result(k, &place.query, place.column, (const Part *)get_all(k, joined, WORDS));
   }
 }

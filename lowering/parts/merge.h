@@ -47,6 +47,6 @@ ResultPlace result_place(const Kernel *k, const KernelPlan *plan, const Item *it
 
 Value slot_address(const Queue *queue, const Item *item, Value split);
 void store_part(const Kernel *k, Value row_address, Value column, const Part *part);
-// Joins the item's splits for results first, first + step, ... and writes them.
-void merge_splits(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item, Value first,
-                  Value step);
+// Joins the item's splits and writes the results, as warp `warp` of the `warps` that share them.
+void merge_splits(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item, Value warp,
+                  Value warps);

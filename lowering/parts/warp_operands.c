@@ -44,10 +44,15 @@ static Value read_packed(const Kernel *k, const StageSide *side, Value at, Value
 // words[unit][half]: for keys 0 to 7 and 8 to 15 of up to two units.
 static void read_matrices(const Kernel *k, const StageSide *side, Value at, int first_key, int unit,
                           bool transposed, int units, Value words[2][2]) {
-  Value address =
-      plane_address_past(k, &side->rows, at, modulo(k->lane, 16), mul(divide(k->lane, 16), VECTOR_BYTES),
-                         first_key, format_unit_offset(side->format, unit));
-  hw(k->b, LOAD_MATRIX, .in = {address}, .imm = {transposed}, .out = &words[0][0], .out_count = 2 * units);
+  // V's 16-bit matrices go to the tensor cores as they are, so they are read in the order that those want.
+  bool units_first = transposed && info_of(side)->bits == 16;
+  Value second = modulo(divide(k->lane, 8), 2), third = divide(k->lane, 16), matrices[4];
+  Value key = mad(units_first ? third : second, 8, modulo(k->lane, 8));
+  Value address = plane_address_past(k, &side->rows, at, key, mul(units_first ? second : third, VECTOR_BYTES),
+                                     first_key, format_unit_offset(side->format, unit));
+  hw(k->b, LOAD_MATRIX, .in = {address}, .imm = {transposed}, .out = matrices, .out_count = 2 * units);
+  for (int i = 0; i < 2 * units; i++)
+    *(units_first ? &words[i % 2][i / 2] : &words[i / 2][i % 2]) = matrices[i];
 }
 
 // pairs[pair][term] of one word, or of an f32 format's two.

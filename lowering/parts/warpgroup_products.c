@@ -32,23 +32,23 @@ static Value *through(const Kernel *k, HwOp op, const Value *values, int count, 
   return results;
 }
 
-Pending start_dot_products(const Kernel *k, const Plane *queries, Value queries_at, const Plane *keys,
-                           Value keys_at) {
+Pending start_dot_products(const Kernel *k, Operand operand, const Plane *queries, Value queries_at,
+                           const Plane *keys, Value keys_at) {
   Pending dots = {NULL, keys->rows / 2};
   through(k, HW_WGMMA_FENCE, NULL, 0, 0);
   for (int step = 0; step < int_ceil_div(k->fields->head_dim, WGMMA_DEPTH); step++) {
     Value a = descriptor(queries, queries_at, step_offset(queries, step)), *sums = NEW_VALUES(k, dots.count);
     hw(k->b, WGMMA_SS, .in = {a, descriptor(keys, keys_at, step_offset(keys, step))}, .rest = dots.values,
-       .rest_count = step ? dots.count : 0, .imm = {operand_of(k->fields->dtype), keys->rows, step > 0},
-       .out = sums, .out_count = dots.count);
+       .rest_count = step ? dots.count : 0, .imm = {operand, keys->rows, step > 0}, .out = sums,
+       .out_count = dots.count);
     dots.values = sums;
   }
   hw(k->b, WGMMA_COMMIT, .imm = {0});
   return dots;
 }
 
-Pending start_weighted_values(const Kernel *k, Value *sums, Value *weights, const Plane *values,
-                              Value values_at) {
+Pending start_weighted_values(const Kernel *k, Operand operand, Value *sums, Value *weights,
+                              const Plane *values, Value values_at) {
   int columns = k->fields->value_dim, count = columns / 2;
   weights = through(k, HW_PIN, weights, values->rows / 4, 0);
   sums = through(k, HW_WGMMA_FENCE, sums, count, 0);
@@ -58,8 +58,7 @@ Pending start_weighted_values(const Kernel *k, Value *sums, Value *weights, cons
     hw(k->b, WGMMA_RS,
        .in = {weights[0], weights[1], weights[2], weights[3],
               descriptor(values, values_at, key * LINE_BYTES)},
-       .rest = before, .rest_count = count, .imm = {operand_of(k->fields->dtype), columns, true, true},
-       .out = sums);
+       .rest = before, .rest_count = count, .imm = {operand, columns, true, true}, .out = sums);
   }
   hw(k->b, WGMMA_COMMIT, .imm = {0});
   return (Pending){sums, count};
@@ -80,13 +79,13 @@ Value *by_rows(const Kernel *k, const Value *accumulators, int count) {
   return rows;
 }
 
-Value *weights_as_operand(const Kernel *k, const Value *weights, int keys) {
+Value *weights_as_operand(const Kernel *k, Operand operand, const Value *weights, int keys) {
   int count = keys / 2;
   Value *words = NEW_VALUES(k, count / 2);
   weights = through(k, HW_PIN, weights, count, 0);
   for (int i = 0; i < count; i += 2)
-    words[i / 2] = pack_pair(k->b, operand_of(k->fields->dtype), weights[place_by_rows(i, count)],
-                             weights[place_by_rows(i + 1, count)]);
+    words[i / 2] =
+        pack_pair(k->b, operand, weights[place_by_rows(i, count)], weights[place_by_rows(i + 1, count)]);
   return words;
 }
 
@@ -117,4 +116,30 @@ void store_row(const Kernel *k, Value guard, Value address, Dtype dtype, const V
   for (; run < count / 2; run++)
     store_global_words(k->b, guard, add(step_address(address, quad_lane, pair_bytes), run * run_bytes),
                        pair_bytes, words + run * pair_bytes / 4);
+}
+
+Value narrow_queries(const Kernel *k, const Plane *plane, Value at, Value first_row) {
+  Builder *b = k->b;
+  enum { PIECE = VECTOR_BYTES / 2, RANGE_BITS = 14 };
+  Value row = add(first_row, modulo(k->lane, WARP_ROWS)), power = const_f32(1);
+  Var largest = new_var(b, const_f32(0));
+  for (int converts = 0; converts < 2; converts++) {
+    FOR (b, byte, mul(divide(k->lane, WARP_ROWS), VECTOR_BYTES), plane->row_bytes, SECTOR_BYTES) {
+      Value address = plane_address(k, plane, at, row, byte), words[PIECE / 2], reals[PIECE];
+      load_shared_words(b, ALWAYS, address, VECTOR_BYTES, words);
+      reals_of_words(b, DTYPE_BF16, words, PIECE, reals);
+      for (int i = 0; i < PIECE; i++)
+        if (converts)
+          reals[i] = mul(reals[i], inverse_power(power, RANGE_BITS));
+        else
+          set(largest, maximum(get(largest), absolute(reals[i])));
+      if (converts) {
+        words_of_reals(b, DTYPE_F16, reals, PIECE, words);
+        store_shared_words(b, ALWAYS, address, VECTOR_BYTES, words);
+      }
+    }
+    if (!converts)
+      power = power_of_two_below(as_f32(warp_reduce(b, ATOMIC_MAX, as_bits(get(largest)))));
+  }
+  return mul(power, ldexp(1, -RANGE_BITS));
 }

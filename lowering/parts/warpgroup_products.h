@@ -17,18 +17,22 @@ typedef struct {
 ScoreLayout warpgroup_layout(const Kernel *k, Value first_row, int keys);
 
 // Q K'. `queries_at` is the address that the warpgroup's first row would have as row 0 of its plane.
-Pending start_dot_products(const Kernel *k, const Plane *queries, Value queries_at, const Plane *keys,
-                           Value keys_at);
+Pending start_dot_products(const Kernel *k, Operand operand, const Plane *queries, Value queries_at,
+                           const Plane *keys, Value keys_at);
 // sums + P V, with P as weights_as_operand gives it.
-Pending start_weighted_values(const Kernel *k, Value *sums, Value *weights, const Plane *values,
-                              Value values_at);
+Pending start_weighted_values(const Kernel *k, Operand operand, Value *sums, Value *weights,
+                              const Plane *values, Value values_at);
 // Waits until at most `later` products that were started after it are unfinished.
 Value *await_product(const Kernel *k, Pending pending, int later);
 
 // Accumulators in the order of a ScoreLayout, and that back into the first operand of a product.
 Value *by_rows(const Kernel *k, const Value *accumulators, int count);
-Value *weights_as_operand(const Kernel *k, const Value *weights, int keys);
+Value *weights_as_operand(const Kernel *k, Operand operand, const Value *weights, int keys);
 static inline int accumulator_row(int index) { return index / 2 % 2; }
 
 // One of the thread's two rows: `count` values, of the columns that it holds, as elements of `dtype`.
 void store_row(const Kernel *k, Value guard, Value address, Dtype dtype, const Value *values, int count);
+
+// One warp turns its 16 rows of bf16, from `first_row` of the plane, into f16 in place. Gives the power of
+// two that it divided them by to keep them in range.
+Value narrow_queries(const Kernel *k, const Plane *plane, Value at, Value first_row);

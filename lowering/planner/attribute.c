@@ -26,12 +26,16 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
                                           KERNEL(query_stages),
                                           KERNEL(box_rows),
                                           KERNEL(ping_pong),
-                                          KERNEL(late_wait),
+
                                           KERNEL(producer_registers),
                                           KERNEL(resident),
+                                          KERNEL(input_stages),
+                                          KERNEL(input_bytes),
+                                          KERNEL(single_tile),
                                           KERNEL(least_piece)};
-static const PlanField line_fields[] = {LINE(item_steps), LINE(least_share), LINE(least_piece),
-                                        LINE(steps_per_gang), LINE(most_splits)};
+static const PlanField line_fields[] = {LINE(item_steps),     LINE(least_share), LINE(least_piece),
+                                        LINE(steps_per_gang), LINE(most_splits), LINE(gang_part),
+                                        LINE(whole_keys)};
 _Static_assert(sizeof(KernelPlan) == sizeof(int) * (COUNT_OF(kernel_fields) + 1),
                "every field but `schedule` has a row");
 

@@ -1,8 +1,11 @@
 // Plans the Hopper schedule.
+#include "lowering/parts/input_stream.h"
 #include "lowering/parts/stage.h"
 #include "lowering/parts/warpgroup_products.h"
 #include "lowering/planner/planner.h"
 #include "lowering/schedules/schedules.h"
+
+enum { USUAL_KEYS = 128, OTHER_REGISTERS = 24 };
 
 static bool wgmma_reads(const Fields *fields, Format format) {
   const FormatInfo *info = format_info(format.kind);
@@ -16,24 +19,60 @@ bool suits_hopper(const Planner *p) {
          fields->value_dim <= 256;
 }
 
+// The most keys that an item's rows can see, with the slack of a tile's alignment; 0 if unbounded.
+static int band_keys(const Planner *p, const KernelPlan *plan, int key_step) {
+  int group = group_size(p->fields), tokens = int_ceil_div(plan->rows, group) + (plan->rows % group != 0);
+  bool narrow = p->facts.most_keys && p->facts.most_keys <= MAX_TILE_KEYS && p->facts.range_count == 1;
+  return narrow ? (int)p->facts.most_keys + tokens + key_step - 1 : 0;
+}
+
 static void size_hopper(const Planner *p, KernelPlan *plan) {
   const Fields *fields = p->fields;
   plan->key_step = choose_key_step(fields, plan->keys);
+  if (plan->input_stages && plan->key_step % STREAM_KEY_STEP)
+    plan->key_step = STREAM_KEY_STEP;
   int box = fields->page_size ? greatest_common_divisor(fields->page_size, plan->key_step) : plan->keys;
   plan->box_rows =
       chosen(p->choices, "prefill", "bulk", FLAG, true) && box % 8 == 0 && !hopper_widens(fields) ? box : 0;
+  int band = band_keys(p, plan, plan->key_step);
+  plan->single_tile = band && band <= plan->keys;
   plan->shared_bytes = hopper_shared_bytes(fields, plan);
 }
 
-// The most keys whose scores and weights fit beside O, with room for what the hooks keep.
-static int hopper_keys(const Planner *p, const KernelPlan *plan) {
+// The most keys whose scores fit beside O and what the hooks keep. The weights of the tile before take half
+// as much again, unless there is none.
+static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_tile) {
   const Fields *fields = p->fields;
-  int registers = hopper_consumer_registers(plan) - 40 - 8 * p->thrift - 4 * (p->facts.range_count - 1) -
-                  6 * fields->input_count - fields->value_dim / 2;
-  int quarters = 3 + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
-                 (p->facts.streamed_input >= 0) + !p->facts.mask_exact;
-  int step = fields->dropout > 0 ? 32 : WGMMA_DEPTH;
-  return int_max(int_min(registers * 4 / quarters / step * step, 128), step);
+  int others = OTHER_REGISTERS + 8 * p->thrift + 4 * (p->facts.range_count - 1) + 6 * fields->input_count +
+               16 * (fields->dropout > 0);
+  int quarters = 2 + !single_tile + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
+                 (plan->input_stages > 0) + !p->facts.mask_exact;
+  return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
+}
+
+// A narrow band gets the fewest equal tiles that cover it.
+static int choose_keys(const Planner *p, const KernelPlan *plan) {
+  int step = p->fields->dropout > 0 ? 32 : WGMMA_DEPTH;
+  int most = int_max(int_min(keys_that_fit(p, plan, false), USUAL_KEYS) / step * step, step);
+  int band = band_keys(p, plan, p->fields->page_size || plan->input_stages || step > WGMMA_DEPTH ? step : 1);
+  if (!band)
+    return most;
+  int whole = int_round_up(band, step);
+  return whole <= int_min(keys_that_fit(p, plan, true), MAX_TILE_KEYS)
+             ? whole
+             : int_round_up(int_ceil_div(band, int_ceil_div(band, most)), step);
+}
+
+static void share_registers(const Planner *p, KernelPlan *plan, int consumers) {
+  const Fields *fields = p->fields;
+  plan->consumers = consumers;
+  plan->rows = WGMMA_ROWS * consumers;
+  plan->threads = WARPGROUP * (consumers + 1);
+  int registers = hopper_widens(fields) ? 88 : fields->page_size ? 72 : consumers > 2 ? 32 : 40;
+  if (consumers > 2 && fields->page_size)
+    registers = 56;
+  plan->producer_registers = chosen(p->choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
+                                    registers + 16 * (p->thrift / 2));
 }
 
 bool plan_hopper(const Planner *p, KernelPlan *plan) {
@@ -45,17 +84,20 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
                        .resident = 1,
                        .least_piece = 512,
                        .merges_apart = true};
-  plan->consumers = chosen(choices, "prefill", "consumers", (Allowed){2, 3, 1}, 2);
-  plan->rows = WGMMA_ROWS * plan->consumers;
-  plan->threads = WARPGROUP * (plan->consumers + 1);
-  plan->producer_registers = chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
-                                    (hopper_widens(fields) ? 72 : 56) + 16 * ((p->thrift + 1) / 2));
+  if (p->facts.streamed_input >= 0) {
+    plan->input_stages = chosen(choices, "prefill", "input_stages", (Allowed){1, 4, 1}, 2);
+    plan->input_bytes = dtype_bytes(fields->inputs[p->facts.streamed_input].dtype);
+  }
+  // With small heads the exponentials take as long as the products, and a third warpgroup fills the gaps.
+  share_registers(p, plan, 3);
+  bool three = fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 &&
+               keys_that_fit(p, plan, false) >= 96;
+  share_registers(p, plan, chosen(choices, "prefill", "consumers", (Allowed){2, 3, 1}, three ? 3 : 2));
   plan->keys = chosen(choices, "prefill", "keys", (Allowed){WGMMA_DEPTH, MAX_TILE_KEYS, WGMMA_DEPTH},
-                      hopper_keys(p, plan));
+                      choose_keys(p, plan));
   plan->stages = chosen(choices, "prefill", "stages", (Allowed){2, 6, 1}, 2);
   plan->query_stages = chosen(choices, "prefill", "query_stages", (Allowed){1, 3, 1}, 2);
   plan->ping_pong = chosen(choices, "prefill", "ping_pong", FLAG, true);
-  plan->late_wait = chosen(choices, "prefill", "late_wait", FLAG, !plan->ping_pong);
   for (size_hopper(p, plan); !fits_shared_memory(p, plan); size_hopper(p, plan))
     if (plan->query_stages > 1)
       plan->query_stages--;

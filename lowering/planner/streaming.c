@@ -8,7 +8,6 @@ enum {
   STEP_BYTES = 8192,    // of the cache, that a decoding warp takes at a time
   TILE_REGISTERS = 168, // of a streaming thread's 255, for Q, O and the scores
   THRIFT_REGISTERS = 32,
-  MERGE_APART_BYTES = 8192 // a split's part above this is too much for one block to merge many of
 };
 
 static int power_of_two_above(int n) { return n <= 1 ? 1 : 2 * power_of_two_above(int_ceil_div(n, 2)); }
@@ -71,7 +70,7 @@ bool plan_decode(const Planner *p, KernelPlan *plan) {
   plan->warp_rows =
       group > MMA_ROWS && fits_registers(p, 2 * MMA_ROWS, plan->keys, false) ? 2 * MMA_ROWS : MMA_ROWS;
   plan->team_warps = int_min(power_of_two_above(int_ceil_div(group, plan->warp_rows)), STREAMING_WARPS);
-  plan->stages = 3;
+  plan->stages = 2;
   choose_streaming(p, "decode", plan);
   plan->teams = chosen(p->choices, "decode", "teams",
                        (Allowed){1, int_min(32 / plan->team_warps, plan->team_warps > 1 ? 8 : 16), -1},
@@ -81,8 +80,7 @@ bool plan_decode(const Planner *p, KernelPlan *plan) {
   int gang =
       chosen(p->choices, "decode", "gang", (Allowed){1, 16, -1}, fields->batch_invariant ? 4 : plan->teams);
   plan->gang = int_alignment(fields->kv_heads, int_min(gang, plan->teams));
-  plan->merges_apart = chosen(p->choices, "decode", "merges_apart", FLAG,
-                              int_min(group, plan->rows) * fields->value_dim * 4 > MERGE_APART_BYTES);
+  plan->merges_apart = chosen(p->choices, "decode", "merges_apart", FLAG, true);
   return true;
 }
 
@@ -121,6 +119,8 @@ LinePlan plan_line(const Planner *p) {
       .least_share = chosen(p->choices, "line", "least_share", steps, 2),
       .least_piece = chosen(p->choices, "line", "least_piece", steps, 2),
       .steps_per_gang = chosen(p->choices, "line", "steps_per_gang", steps, 8),
+      .gang_part = chosen(p->choices, "line", "gang_part", (Allowed){1, 1 << 20, 1}, 4096),
+      .whole_keys = chosen(p->choices, "line", "whole_keys", (Allowed){1, 1 << 20, 1}, 512),
       .most_splits = chosen(p->choices, "line", "most_splits", steps, p->fields->batch_invariant ? 32 : 64),
   };
 }

@@ -10,6 +10,7 @@ typedef struct {
   const LinePlan *plan;
   Value fixed_cuts;   // the cuts follow from a unit's own length, not from the shares
   Value longest_unit; // in steps, past which a smaller gang is better than more splits
+  Value short_unit;   // likewise, where a split would leave a large part
 } Line;
 
 typedef struct {
@@ -20,13 +21,16 @@ typedef struct {
 
 // Neighbouring heads lie together in memory, which serves them faster together. But the larger the gang,
 // the longer the unit and the more splits there are to merge.
-static Value choose_lanes_log2(const Line *line, Value tiles) {
+static Value choose_lanes_log2(const Line *line, Value tiles, Value rows) {
   const KernelPlan *plan = line->queue->plan;
   int least = __builtin_ctz((unsigned)(plan->teams / plan->gang)),
       most = __builtin_ctz((unsigned)plan->teams);
   Value lanes_log2 = const_i32(least);
-  for (int tried = least; tried < most; tried++)
-    lanes_log2 = add(lanes_log2, to_i32(gt(ceil_div(tiles, 1 << tried), line->longest_unit)));
+  for (int tried = least; tried < most; tried++) {
+    Value part = mul(rows, (plan->teams >> tried) * line->p->k->fields->value_dim);
+    Value longest = choose(gt(part, line->plan->gang_part), line->short_unit, line->longest_unit);
+    lanes_log2 = add(lanes_log2, to_i32(gt(ceil_div(tiles, 1 << tried), longest)));
+  }
   return choose(line->fixed_cuts, least, lanes_log2);
 }
 
@@ -35,7 +39,7 @@ static Unit unit_at(const Line *line, Value inside, Value index) {
   Unit unit = {.item = row_tile_at(line->p, inside, divide(index, k->fields->kv_heads))};
   Item *item = &unit.item;
   item->kv_head = modulo(index, k->fields->kv_heads);
-  item->lanes_log2 = choose_lanes_log2(line, item->end_tile);
+  item->lanes_log2 = choose_lanes_log2(line, item->end_tile, item->rows);
   Value gang = shr(const_i32(line->queue->plan->teams), item->lanes_log2);
   Value leads = both(both(inside, eq(item->queue, QUEUE_LINE)), eq(bit_and(item->kv_head, sub(gang, 1)), 0));
   unit.steps = shr(add(item->end_tile, sub(shl(const_i32(1), item->lanes_log2), 1)), item->lanes_log2);
@@ -79,13 +83,16 @@ static void store_pieces(const Line *line, Unit *unit, Value start, Value share,
 static void cut_line(const Line *line, Value unit_count, Value share) {
   const Kernel *k = line->p->k;
   Var position = new_var(k->b, const_i64(0)), items_and_slots = new_var(k->b, const_i64(0));
-  FOR_BLOCK(k, index, inside, unit_count) {
+  FOR_BLOCK (k, index, inside, unit_count) {
     Unit unit = unit_at(line, inside, index);
     Value start = block_scan(k, ARITH_ADD, to_i64(unit.cost), position);
     // Only a share's end that falls well inside the unit cuts it.
     Value margin = minimum(line->plan->least_piece - 1, divide(sub(maximum(unit.steps, 1), 1), 2));
-    Value last = add(start, sub(sub(unit.cost, 1), margin));
-    Value first_block = share_at(minimum(add(start, add(margin, line->plan->item_steps)), last), share);
+    Value last =
+        add(start, choose(line->queue->may_split, sub(sub(unit.cost, 1), margin), shr(unit.cost, 1)));
+    Value first_block = share_at(
+        choose(line->queue->may_split, minimum(add(start, add(margin, line->plan->item_steps)), last), last),
+        share);
     Value crossed = add(sub(share_at(last, share), first_block), 1);
     Value splits = choose(gt(unit.cost, 0), choose(line->fixed_cuts, unit.splits, crossed), 0);
     Value slots = to_i64(choose(gt(splits, 1), splits, 0));
@@ -119,7 +126,9 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
   line.fixed_cuts = either(k->fields->batch_invariant, gt(p->list->forced_splits, 0));
   Value steps = mul(to_f32(p->tiles[QUEUE_LINE]), (double)k->fields->kv_heads / queue->plan->teams);
   Value rough_share = mul(steps, reciprocal(k->b, to_f32(busy_blocks)));
-  Value splits_worth_a_gang = minimum(mad(rough_share, 1.0 / plan->steps_per_gang, 1.25), 8.5);
+  Value splits_worth_a_gang =
+      choose(queue->may_split, minimum(mad(rough_share, 1.0 / plan->steps_per_gang, 1.25), 8.5), 1.0);
+  line.short_unit = maximum(to_i32(mad(rough_share, 1.1, 1.0)), plan->least_share);
   line.longest_unit = maximum(to_i32(mad(rough_share, splits_worth_a_gang, 1.0)), plan->least_share);
   FOR (k->b, block, k->thread, queue->blocks, PREPARE_THREADS)
     store_shared_words(k->b, ALWAYS, mad(block, 8, p->table), 8,

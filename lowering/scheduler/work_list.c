@@ -63,7 +63,8 @@ static Value most_slots(const Operation *operation, const WorkList *list, Queue 
     automatic = fields->batch_invariant
                     ? mul(gangs, minimum(ceil_div(tiles, line->least_share), line->most_splits))
                     : mul(to_i64(queue->blocks), 2);
-    queue->may_split = queue->runs;
+    queue->may_split =
+        both(queue->runs, either(either(forced, fields->batch_invariant), gt(keys, line->whole_keys)));
   } else {
     Value even_shares = invert(a->q_offsets.present);
     Value plenty =

@@ -3,6 +3,8 @@
 #include "lowering/parts/merge.h"
 
 enum { HELD_BYTES = 8 };
+// What the cursor has of the pool: the next item, and the ticket for the one after it.
+enum { HAS_NOTHING = -1, HURRIES, HAS_ITEM, HAS_BOTH };
 
 static Value holds_words(const Work *work) {
   return lt(work->k->lane, item_bytes(work->k->operation) / HELD_BYTES);
@@ -28,7 +30,29 @@ static Value waits_first(const Work *work) {
 void work_await_inputs(const Work *work) {
   IF (work->k->b, waits_first(work))
     await_earlier_kernels(work->k);
-  admit_next_kernel(work->k);
+  if (work->queue->kind == QUEUE_LINE)
+    admit_next_kernel(work->k);
+}
+
+static void draw_ticket(const Work *work) {
+  const Kernel *k = work->k;
+  // Every block draws one ticket too many, and the last of those returns the counter to zero.
+  Value last = sub(add(sub(get(work->end), get(work->next)), work->queue->blocks), 1);
+  set(work->ticket, atomic_global(k->b, ATOMIC_WRAP, eq(k->lane, 0), work->queue->ticket, last));
+}
+
+static void hold_next(const Work *work, Value index) {
+  set(work->index, index);
+  hold_item(work, lt(index, get(work->end)), item_address(work->k, work->queue->items, index));
+}
+
+// A block in a hurry draws the ticket after this one at once.
+static void redeem_ticket(const Work *work, Value hurries) {
+  hold_next(work, add(shuffle_from(work->k->b, get(work->ticket), 0), get(work->next)));
+  Value again = both(hurries, lt(get(work->index), get(work->end)));
+  IF (work->k->b, again)
+    draw_ticket(work);
+  set(work->progress, choose(again, const_i32(HAS_BOTH), HAS_ITEM));
 }
 
 void work_start(const Work *work) {
@@ -37,46 +61,56 @@ void work_start(const Work *work) {
   if (work->queue->kind == QUEUE_POOL)
     IF (work->k->b, eq(held_word(work, ITEM_OFFSET(state)), STATE_NONE)) {
       work_await_inputs(work);
-      work_claim(work);
-      work_fetch(work);
+      draw_ticket(work);
+      redeem_ticket(work, const_bool(false));
     }
 }
 
 void work_publish(const Work *work, Value address) {
   const Kernel *k = work->k;
   _Static_assert(ITEM_OFFSET(state) % HELD_BYTES == 4, "the state is a lane's second word");
-  Value ended = both(ge(get(work->ticket), get(work->end)), eq(k->lane, ITEM_OFFSET(state) / HELD_BYTES));
+  Value ended = both(ge(get(work->index), get(work->end)), eq(k->lane, ITEM_OFFSET(state) / HELD_BYTES));
   Value words[2] = {get(work->held[0]), choose(ended, STATE_NONE, get(work->held[1]))};
   store_shared_words(k->b, holds_words(work), mad(k->lane, HELD_BYTES, address), HELD_BYTES, words);
+  if (work->queue->kind == QUEUE_POOL)
+    set(work->progress, choose(eq(get(work->progress), HAS_BOTH), const_i32(HAS_BOTH), HAS_NOTHING));
+}
+
+void work_begin(const Work *work, Value is_short) {
+  if (work->queue->kind == QUEUE_LINE)
+    return;
+  IF (work->k->b, eq(get(work->progress), HAS_BOTH))
+    redeem_ticket(work, is_short);
+  ELSE (work->k->b)
+    set(work->progress, choose(is_short, const_i32(HURRIES), HAS_NOTHING));
 }
 
 void work_claim(const Work *work) {
-  const Kernel *k = work->k;
-  if (work->queue->kind == QUEUE_LINE) {
-    set(work->ticket, get(work->next));
-    set(work->next, add(get(work->next), 1));
-    return;
-  }
-  // Every block draws one ticket too many, and the last of those returns the counter to zero.
-  Value last = sub(add(sub(get(work->end), get(work->next)), work->queue->blocks), 1);
-  set(work->ticket, atomic_global(k->b, ATOMIC_WRAP, eq(k->lane, 0), work->queue->ticket, last));
+  if (work->queue->kind == QUEUE_POOL)
+    IF (work->k->b, lt(get(work->progress), HAS_ITEM))
+      draw_ticket(work);
 }
 
 void work_fetch(const Work *work) {
-  const Kernel *k = work->k;
-  if (work->queue->kind == QUEUE_POOL)
-    set(work->ticket, add(shuffle_from(k->b, get(work->ticket), 0), get(work->next)));
-  Value index = get(work->ticket);
-  hold_item(work, lt(index, get(work->end)), item_address(k, work->queue->items, index));
+  if (work->queue->kind == QUEUE_LINE) {
+    hold_next(work, get(work->next));
+    set(work->next, add(get(work->next), 1));
+    return;
+  }
+  IF (work->k->b, lt(get(work->progress), HAS_ITEM))
+    redeem_ticket(work, eq(get(work->progress), HURRIES));
 }
 
 bool emit_attention_kernel(const Operation *operation, const WorkList *list, Role role, ScheduleBody body) {
   const KernelPlan *plan = &operation->plan.kernels[role];
   Kernel kernel = kernel_open(operation, role_name(role), plan->threads, plan->resident), *k = &kernel;
   Work work = {.k = k, .list = list, .queue = &list->queues[role_queue(role)], .plan = plan};
-  Var *cursor[] = {&work.held[0], &work.held[1], &work.next, &work.end, &work.ticket};
+  Var *cursor[] = {&work.held[0], &work.held[1], &work.next,    &work.end,
+                   &work.index,   &work.ticket,  &work.progress};
   for (int i = 0; i < COUNT_OF(cursor); i++)
     *cursor[i] = new_var(k->b, const_i32(-1));
+  IF (k->b, either(role == ROLE_PREFILL, invert(list->queues[QUEUE_POOL].runs)))
+    admit_next_kernel(k);
   hold_item(&work, ALWAYS, item_address(k, work.queue->first_items, k->block));
   IF (k->b, eq(load_coherent(k->b, ALWAYS, list->signature_word), list->signature))
     body(&work);

@@ -8,7 +8,7 @@ typedef struct {
   const WorkList *list;
   const Queue *queue;
   const KernelPlan *plan;
-  Var held[2], next, end, ticket;
+  Var held[2], next, end, index, ticket, progress;
 } Work;
 
 // A schedule: given the block's Work, it runs items until there are none.
@@ -23,5 +23,8 @@ void work_await_inputs(const Work *work);
 void work_start(const Work *work);
 // Writes the item, or one in STATE_NONE, to shared memory.
 void work_publish(const Work *work, Value address);
+// Optional, after work_await_inputs. A short item does not last as long as claiming and fetching another,
+// so while items are short the cursor runs one further ahead.
+void work_begin(const Work *work, Value is_short);
 void work_claim(const Work *work);
 void work_fetch(const Work *work);

@@ -1,6 +1,7 @@
 #include "lowering/schedules/hopper.h"
 
-#include "lowering/scheduler/key_tiles.h"
+#include "lowering/parts/input_stream.h"
+#include "lowering/parts/warpgroup_products.h"
 
 enum { ITEM_STAGES = 3, SM_REGISTERS = 65536, STORED_STAGES = 2 };
 
@@ -33,6 +34,11 @@ HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
     memory.stored = stage_layout(fields, plan->keys);
     memory.stored_at = memory.bytes;
     memory.bytes += STORED_STAGES * memory.stored.bytes;
+  }
+  if (plan->input_stages) {
+    memory.inputs = memory.bytes;
+    memory.warp_input_bytes = plan->input_stages * input_stream_tile_bytes(plan->input_bytes, plan->keys);
+    memory.bytes += plan->rows / WARP_ROWS * memory.warp_input_bytes;
   }
   memory.scales = memory.bytes;
   memory.bytes += plan->stages * memory.scale_slot_bytes;

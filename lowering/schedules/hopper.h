@@ -18,6 +18,7 @@ typedef struct {
   int scales, scale_slot_bytes;
   Stage stored; // where an 8-bit cache lands before it is widened
   int stored_at;
+  int inputs, warp_input_bytes; // each consumer warp's stream of the score's input
   struct {
     int offset, slot_bytes, stages, barriers;
   } rings[RING_COUNT];

@@ -1,6 +1,8 @@
 // The Hopper schedule's multiplying warpgroups. While the tensor cores add one tile's values, the threads
 // take the next tile's softmax.
+#include "lowering/parts/input_stream.h"
 #include "lowering/parts/merge.h"
+#include "lowering/parts/numbers.h"
 #include "lowering/parts/queries.h"
 #include "lowering/parts/warpgroup_products.h"
 #include "lowering/schedules/hopper.h"
@@ -15,11 +17,16 @@ typedef struct {
   Item item;
   Value queries_at;
   Softmax softmax;
+  InputStream stream;
   Var *sums, *weights;
 } Consumer;
 
 static int sum_count(const Consumer *c) { return c->k->fields->value_dim / 2; }
 static int weight_words(const Consumer *c) { return c->h->plan->keys / 4; }
+
+static Operand operand(const Consumer *c, Side side) {
+  return format_info(c->h->memory.sides[side].format.kind)->operand;
+}
 
 // With ping_pong the warpgroups start their products in turn, so that one's softmax hides behind another's.
 static void await_turn(const Consumer *c) {
@@ -41,19 +48,25 @@ static Value await_tile(const Consumer *c, Side side) {
 
 static Pending start_scores(const Consumer *c, Value keys_at) {
   const HopperMemory *memory = &c->h->memory;
-  return start_dot_products(c->k, &memory->queries, c->queries_at, &memory->sides[SIDE_K].rows, keys_at);
+  return start_dot_products(c->k, operand(c, SIDE_K), &memory->queries, c->queries_at,
+                            &memory->sides[SIDE_K].rows, keys_at);
 }
 
 static Pending start_values(const Consumer *c) {
   const Kernel *k = c->k;
   Value at = await_tile(c, SIDE_V), *sums = get_all(k, c->sums, sum_count(c));
-  return start_weighted_values(k, sums, get_all(k, c->weights, weight_words(c)),
+  return start_weighted_values(k, operand(c, SIDE_V), sums, get_all(k, c->weights, weight_words(c)),
                                &c->h->memory.sides[SIDE_V].rows, at);
 }
 
 static void finish_values(const Consumer *c, Pending values) {
   set_all(c->sums, await_product(c->k, values, 0), sum_count(c));
   ring_release(&c->h->rings[RING_VALUES]);
+}
+
+static void request_input(const Consumer *c, Value step) {
+  input_stream_request(&c->stream, step, lt(step, item_tiles(&c->item)),
+                       hopper_tile(c->h, &c->item, step).origin);
 }
 
 // Turns a tile's dot products into weights, and frees its keys.
@@ -68,12 +81,17 @@ static Value *weigh(Consumer *c, Value step, Pending scores, int later, Rescale 
   facts.value_scales = token_scales(k, &h->memory.sides[SIDE_V], scales, layout->lane_key,
                                     layout->key_offsets, layout->key_count);
   ring_release(&h->rings[RING_KEYS]);
+  if (h->plan->input_stages) {
+    facts.streamed = input_stream_take(&c->stream, step, layout);
+    request_input(c, add(step, h->plan->input_stages));
+  }
   *rescale = softmax_step(&c->softmax, &facts, elements);
   return elements;
 }
 
 static void keep_weights(const Consumer *c, const Value *weights) {
-  set_all(c->weights, weights_as_operand(c->k, weights, c->h->plan->keys), weight_words(c));
+  set_all(c->weights, weights_as_operand(c->k, operand(c, SIDE_V), weights, c->h->plan->keys),
+          weight_words(c));
 }
 
 static void attend_to_tiles(Consumer *c) {
@@ -81,17 +99,13 @@ static void attend_to_tiles(Consumer *c) {
   Builder *b = c->k->b;
   Rescale rescale;
   keep_weights(c, weigh(c, const_i32(0), start_scores(c, await_tile(c, SIDE_K)), 0, &rescale));
-  FOR (b, step, 1, item_tiles(&c->item), 1) {
+  FOR (b, step, 1, h->plan->single_tile ? const_i32(1) : item_tiles(&c->item), 1) {
     Value keys_at = await_tile(c, SIDE_K);
     await_turn(c);
     Pending scores = start_scores(c, keys_at);
     Pending values = start_values(c);
     pass_turn(c);
     Value *weights = weigh(c, step, scores, 1, &rescale);
-    if (h->plan->late_wait) { // ptxas lifts the wait above the exponentials unless a branch lies between
-      hw(b, PIN, .rest = weights, .rest_count = scores.count, .out = weights);
-      ring_await_full(&h->rings[RING_VALUES]);
-    }
     finish_values(c, values);
     keep_weights(c, weights);
     IF (b, rescale.needed)
@@ -141,13 +155,24 @@ static void attend_to_item(Consumer *c) {
   Builder *b = k->b;
   Value at = ring_await_full(&h->rings[RING_QUERIES]), tiles = item_tiles(item);
   Scale scale = scale_of(k, item->kv_head);
-  c->softmax = softmax_open(k, h->plan, item, &c->layout, item->kv_head, scale.magnitude);
-  c->queries_at = mad(c->number, WGMMA_ROWS * LINE_BYTES, at);
-  IF (b, queries_need_adjusting(k, scale)) {
+  bool narrows = operand(c, SIDE_K) != operand_of(k->fields->dtype);
+  Var magnitude = new_var(b, scale.magnitude);
+  IF (b, either(narrows, queries_need_adjusting(k, scale))) {
     queries_adjust(k, &(QueryRows){&h->memory.queries, at, h->plan, item, item->kv_head, const_i32(0)},
                    c->first_row, WARP_ROWS, scale);
+    if (narrows)
+      set(magnitude, mul(scale.magnitude, narrow_queries(k, &h->memory.queries, at, c->first_row)));
     hw(b, FENCE_ASYNC, .imm = {0});
     sync_threads(b, add(c->number, FIRST_CONSUMER_BARRIER + h->plan->consumers), WARPGROUP);
+  }
+  c->queries_at = mad(c->number, WGMMA_ROWS * LINE_BYTES, at);
+  c->softmax = softmax_open(k, h->plan, item, &c->layout, item->kv_head, get(magnitude));
+  if (h->plan->input_stages) {
+    Value own =
+        mad(divide(c->first_row, WARP_ROWS), h->memory.warp_input_bytes, add(k->shared, h->memory.inputs));
+    c->stream = input_stream_open(&c->softmax, own, h->plan->input_stages);
+    FOR (b, step, 0, h->plan->input_stages, 1)
+      request_input(c, step);
   }
   c->sums = new_vars(k, sum_count(c), const_f32(0));
   c->weights = new_vars(k, weight_words(c), const_i32(0));

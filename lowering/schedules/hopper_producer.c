@@ -111,37 +111,43 @@ static void copy_stored_step(const Producer *p, Value step) {
   copy_commit(p->k->b);
 }
 
-static void widen_eight(const Kernel *k, const StageSide *side, Value from, Value *words) {
-  const FormatInfo *info = format_info(side->format.kind);
-  Value bytes[2];
-  load_shared_words(k->b, ALWAYS, from, info->bits, info->unpack ? bytes : words);
-  for (int i = 0; i < 2 && info->unpack; i++) // unpacking pairs a word's halves; neighbours are wanted
-    info->unpack(k->b, k->operation->target, operand_of(k->fields->dtype),
-                 permute_bytes(k->b, bytes[i], 0, 0x3120), words + 2 * i);
+// Eight elements become 16 bytes. Unpacking pairs a word's halves, so its bytes are first put in that order.
+static void widen_piece(const Kernel *k, const FormatInfo *info, Value *words) {
+  Value bytes[2] = {words[0], words[1]};
+  for (int i = 0; i < 2 && info->unpack; i++)
+    info->unpack(k->b, k->operation->target, info->operand, permute_bytes(k->b, bytes[i], 0, 0x3120),
+                 words + 2 * i);
 }
 
+// A few rows' loads go first, since ptxas will not move one above a store.
 static void widen_rows(const Producer *p, Side side, Value from, Value to) {
+  enum { LANES = LINE_BYTES / VECTOR_BYTES, ROWS_AT_ONCE = WARPGROUP / LANES, IN_FLIGHT = 8 };
   const Kernel *k = p->k;
   const StageSide *stored = &p->h->memory.stored.sides[side];
+  const FormatInfo *info = format_info(stored->format.kind);
   const Plane *plane = &p->h->memory.sides[side].rows;
-  int lanes = LINE_BYTES / VECTOR_BYTES, rows_at_once = WARPGROUP / lanes,
-      bits = format_info(stored->format.kind)->bits;
-  // Two rows that a half-warp reads together take opposite slabs, which lie in different banks.
-  int slabs = int_ceil_div(plane->pieces, lanes);
-  Value row = divide(k->thread, lanes), crossed = slabs % 2 ? const_i32(0) : bit_and(row, 1);
-  FOR (k->b, first, 0, plane->rows, 2 * rows_at_once)
-    for (int more = 0; more < 2 * rows_at_once; more += rows_at_once)
-      for (int slab = 0; slab < slabs; slab++) {
-        Value piece = mad(bit_xor(crossed, slab), lanes, modulo(k->thread, lanes)), words[4];
-        Value own_row = add(add(first, row), more);
-        IF (k->b, both(plane->pieces % lanes ? lt(piece, plane->pieces) : ALWAYS,
-                       plane->rows % (2 * rows_at_once) ? lt(own_row, plane->rows) : ALWAYS)) {
-          widen_eight(k, stored, plane_address(k, &stored->rows, from, own_row, mul(piece, bits)), words);
-          Value corner = plane_address(k, plane, to, row, mul(piece, VECTOR_BYTES));
-          store_shared_words(k->b, ALWAYS, add(mad(first, LINE_BYTES, corner), more * LINE_BYTES),
-                             VECTOR_BYTES, words);
-        }
-      }
+  int slabs = int_ceil_div(plane->pieces, LANES), passes = IN_FLIGHT / slabs * 8 / info->bits;
+  while (plane->rows % (passes * ROWS_AT_ONCE))
+    passes--;
+  // Rows four apart lie in opposite halves of the banks, so a half-warp reads two such.
+  Value eighth = divide(k->thread, LANES), piece = modulo(k->thread, LANES);
+  Value row = add(mad(modulo(eighth, 2), 4, modulo(divide(eighth, 2), 4)), bit_and(eighth, 8));
+  FOR (k->b, first, 0, plane->rows, passes * ROWS_AT_ONCE) {
+    Value words[IN_FLIGHT][4], inside[IN_FLIGHT], source = mad(first, stored->rows.pitch, from);
+    for (int i = 0; i < passes * slabs; i++) {
+      int left = plane->pieces - i % slabs * LANES;
+      inside[i] = left < LANES ? lt(piece, left) : ALWAYS;
+      Value address = plane_address_past(k, &stored->rows, source, row, mul(piece, info->bits),
+                                         i / slabs * ROWS_AT_ONCE, i % slabs * LANES * info->bits);
+      load_shared_words(k->b, inside[i], address, info->bits, words[i]);
+    }
+    for (int i = 0; i < passes * slabs; i++) {
+      widen_piece(k, info, words[i]);
+      Value address = plane_address_past(k, plane, mad(first, LINE_BYTES, to), row, mul(piece, VECTOR_BYTES),
+                                         i / slabs * ROWS_AT_ONCE, i % slabs * LINE_BYTES);
+      store_shared_words(k->b, inside[i], address, VECTOR_BYTES, words[i]);
+    }
+  }
 }
 
 static void widen_scales(const Producer *p, Value from) {
@@ -179,6 +185,8 @@ static void load_item(Producer *p) {
   p->finder = key_finder_open(k, h->plan, &p->item);
   work_await_inputs(h->work);
   request_step(p, const_i32(0));
+  IF (b, has_cursor)
+    work_begin(h->work, le(tiles, CLAIM_AHEAD + 1));
   Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
   queries_copy(k, &(QueryRows){&h->memory.queries, at, h->plan, &p->item, p->item.kv_head, const_i32(0)},
                p->crew);

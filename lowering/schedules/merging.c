@@ -3,30 +3,36 @@
 #include "lowering/parts/numbers.h"
 #include "lowering/schedules/schedules.h"
 
-enum { THREADS = 256, BLOCKS_PER_SM = 2, BLOCKS_PER_SLOT = 4, PARTS_IN_FLIGHT = 4 };
+// Blocks are small, so that they can wait beside those of the kernel before.
+enum { THREADS = 128, WARPS = THREADS / WARP, RESIDENT = 5, PARTS_IN_FLIGHT = 4 };
 
-static LaunchStep merge_step(const Operation *operation, Value condition) {
-  Value blocks = to_i32(mul(launch_sm_count(operation->host), BLOCKS_PER_SM));
+static LaunchStep merge_step(const Operation *operation, Value condition, int blocks_per_sm) {
+  Value blocks = to_i32(mul(launch_sm_count(operation->host), blocks_per_sm));
   return (LaunchStep){.phase = PHASE_LAUNCH, .condition = condition, .blocks = blocks};
 }
 
 bool emit_split_merge(const Operation *operation, const WorkList *list, const Queue *queue) {
-  const char *role = queue->kind == QUEUE_LINE ? "decode_merge" : "prefill_merge";
-  Kernel kernel = kernel_open(operation, role, THREADS, BLOCKS_PER_SM), *k = &kernel;
-  LaunchStep step = merge_step(operation, queue->may_split);
+  const Fields *fields = &operation->fields;
+  bool is_line = queue->kind == QUEUE_LINE;
+  Kernel kernel = kernel_open(operation, is_line ? "decode_merge" : "prefill_merge", THREADS, RESIDENT),
+         *k = &kernel;
+  int rows = is_line ? int_min(group_size(fields), queue->plan->rows) : queue->plan->rows;
+  int blocks_per_slot = int_min(int_ceil_div(rows * fields->value_dim / PART_COLUMNS, 4 * THREADS), 32);
+  LaunchStep step = merge_step(operation, queue->may_split, int_min(2 * blocks_per_slot, RESIDENT));
+  admit_next_kernel(k);
   Value fresh = eq(load_coherent(k->b, ALWAYS, list->signature_word), list->signature);
   Value slots = choose(fresh, load_coherent(k->b, ALWAYS, queue->slot_count), 0);
   // The blocks of all of a unit's slots share its results.
-  FOR (k->b, job, k->block, mul(slots, BLOCKS_PER_SLOT), step.blocks) {
-    Item item = item_load(k, ALWAYS, item_address(k, queue->slot_items, divide(job, BLOCKS_PER_SLOT)),
+  FOR (k->b, job, k->block, mul(slots, blocks_per_slot), step.blocks) {
+    Item item = item_load(k, ALWAYS, item_address(k, queue->slot_items, divide(job, blocks_per_slot)),
                           ITEM_OFFSET(next));
     await_earlier_kernels(k);
-    admit_next_kernel(k);
-    Value share = mad(modulo(job, BLOCKS_PER_SLOT), item.splits, item.split);
-    merge_splits(k, queue, queue->plan, &item, mad(share, THREADS, k->thread),
-                 mul(item.splits, BLOCKS_PER_SLOT * THREADS));
+    Value blocks = mul(item.splits, blocks_per_slot),
+          block = mad(modulo(job, blocks_per_slot), item.splits, item.split);
+    merge_splits(k, queue, queue->plan, &item, mad(k->warp, blocks, block), mul(blocks, WARPS));
   }
-  await_earlier_kernels(k);
+  IF (k->b, eq(k->block, 0))
+    await_earlier_kernels(k);
   return kernel_close(k, step);
 }
 
@@ -60,12 +66,12 @@ bool emit_merge_operation(Operation *operation) {
   if (!kernel_close(k, (LaunchStep){.phase = PHASE_PREPARE, .condition = ALWAYS, .blocks = const_i32(1)}))
     return false;
 
-  kernel = kernel_open(operation, "merge", THREADS, BLOCKS_PER_SM);
-  LaunchStep step = merge_step(operation, gt(a->tokens, 0));
+  kernel = kernel_open(operation, "merge", THREADS, RESIDENT);
+  LaunchStep step = merge_step(operation, gt(a->tokens, 0), RESIDENT);
   int heads = k->fields->heads, per_row = k->fields->value_dim / PART_COLUMNS, rows = THREADS / per_row;
   Value column = mul(modulo(k->thread, per_row), PART_COLUMNS), row_in_block = divide(k->thread, per_row);
-  await_earlier_kernels(k);
   admit_next_kernel(k);
+  await_earlier_kernels(k);
   Value row_count = choose(lt(row_in_block, rows), mul(a->tokens, heads), 0);
   FOR (k->b, row, mad(k->block, rows, row_in_block), row_count, mul(step.blocks, rows)) {
     Query query = {.token = divide(row, heads), .h = modulo(row, heads)};

@@ -189,7 +189,7 @@ static void finish_item(const Team *team, const Item *item, Value spoiled) {
     Value first_team = mad(shl(place.head, spread), team->memory.bytes, add(k->shared, TEAMS_AT));
     TeamRows rows = {team, mad(place.row, part_row_bytes(k->fields), first_team), place.column};
     Part part = plan->teams > 1
-                    ? merge_parts(k, shl(const_i32(1), spread), int_min(plan->teams, 4), read_team, &rows)
+                    ? merge_parts(k, shl(const_i32(1), spread), int_min(plan->teams, 8), read_team, &rows)
                     : read_team(&rows, const_i32(0), ALWAYS);
     part.sum = choose(row_is_spoiled(k, item, &place.query, spoiled, met_bad_keys), NAN, part.sum);
     IF (k->b, eq(item->splits, 1))
@@ -211,7 +211,7 @@ static void merge_if_last(const Team *team, const Item *item) {
   store_shared(k->b, leads, add(k->shared, ARRIVAL_AT), arrival);
   sync_block(k);
   IF (k->b, eq(load_shared(k->b, add(k->shared, ARRIVAL_AT)), last))
-    merge_splits(k, queue, team->plan, item, k->thread, const_i32(k->threads));
+    merge_splits(k, queue, team->plan, item, k->warp, const_i32(k->threads / WARP));
 }
 
 void streaming_schedule(const Work *work) {
