@@ -103,10 +103,6 @@ static void see_key(Run *run, Element *at, int64_t key) {
     lose_rows(run, row, 1, ATTNC_FAULT_PAGE);
     return;
   }
-  if (sequence_lost_key(operands, &run->sequence, key)) {
-    lose_rows(run, row, 1, ATTNC_FAULT_SLOT);
-    return;
-  }
   int kv_head = (int)head / (fields->heads / fields->kv_heads);
   const double *query =
       run->queries +
@@ -152,13 +148,24 @@ static void offer_selected_keys(Run *run, int64_t q_idx) {
   }
 }
 
+// A rotated query is rounded to `dtype`, as if it had been stored.
+static void load_query(const Run *run, int64_t q_idx, int head, double *query) {
+  const Fields *fields = run->operands->fields;
+  sequence_load_rotated(run->operands, &run->sequence, &run->operands->q, q_idx, head, query);
+  for (int i = 0; i < fields->rope_dim; i++) {
+    uint32_t stored;
+    element_store(reference_dtype(fields->dtype), &stored, query[i]);
+    query[i] = element_load(reference_dtype(fields->dtype), &stored);
+  }
+}
+
 static void attend_group(Run *run, int64_t first, int64_t end) {
   const Fields *fields = run->operands->fields;
   run->first_query = first;
   double *query = run->queries;
   for (int64_t q_idx = first; q_idx < end; q_idx++)
     for (int head = 0; head < fields->heads; head++, query += fields->head_dim)
-      sequence_load_rotated(run->operands, &run->sequence, &run->operands->q, q_idx, head, query);
+      load_query(run, q_idx, head, query);
   for (int64_t q_idx = first; fields->topk && q_idx < end; q_idx++)
     offer_selected_keys(run, q_idx);
   for (int64_t key = 0; !fields->topk && key < run->sequence.kv_len; key++)
@@ -174,6 +181,8 @@ static void attend(Arena *arena, Run *run) {
   run->values = ARENA_NEW(arena, Decoded, fields->kv_heads);
   for (int64_t index = 0; index < run->operands->batch; index++) {
     Sequence sequence = run->sequence = sequence_at(run->operands, index);
+    if (!sequence.faults && sequence_has_bad_slot(run->operands, &sequence))
+      sequence.faults = ATTNC_FAULT_SLOT;
     if (sequence.faults) {
       lose_rows(run, sequence.first_token * fields->heads, sequence.q_len * fields->heads, sequence.faults);
       continue;

@@ -85,10 +85,11 @@ static int64_t slot_count(const Operands *operands) {
   return operands->k.rows.extent[0] * operands->k.rows.extent[1];
 }
 
-bool sequence_lost_key(const Operands *operands, const Sequence *sequence, int64_t key) {
-  int64_t q_idx = key - (sequence->kv_len - sequence->q_len);
-  return q_idx >= 0 &&
-         token_entry(&operands->slots, sequence->first_token + q_idx, -1) >= slot_count(operands);
+bool sequence_has_bad_slot(const Operands *operands, const Sequence *sequence) {
+  for (int64_t q_idx = 0; q_idx < sequence->q_len; q_idx++)
+    if (token_entry(&operands->slots, sequence->first_token + q_idx, -1) >= slot_count(operands))
+      return true;
+  return false;
 }
 
 static void store_row(const Operands *operands, const CacheView *cache, CachePlace place, int head,

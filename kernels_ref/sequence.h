@@ -21,7 +21,7 @@ bool sequence_locate(const Operands *operands, const Sequence *sequence, int64_t
 // Row `head` of query or new key `q_idx`, rotated if the description says so.
 void sequence_load_rotated(const Operands *operands, const Sequence *sequence, const View *tensor,
                            int64_t q_idx, int head, double *values);
-// Whether the key is a new one that could not be stored, because its slot is not in the cache.
-bool sequence_lost_key(const Operands *operands, const Sequence *sequence, int64_t key);
+// Whether a new key could not be stored, because its slot is not in the cache.
+bool sequence_has_bad_slot(const Operands *operands, const Sequence *sequence);
 // Stores its new keys and values, and returns the faults met.
 uint32_t sequence_append(const Operands *operands, const Sequence *sequence);

@@ -11,12 +11,9 @@ static const ScheduleBody schedules[] = {[SCHEDULE_STREAMING] = streaming_schedu
 static bool emit_attention(Operation *operation) {
   if (!plan_read(operation->ir, &operation->plan))
     return false;
-  if (operation->fields.append || operation->fields.rope != ROPE_NONE)
-    return report_error(mlirOperationGetLocation(operation->ir),
-                        "cannot compile: no kernel appends or rotates");
   operation->facts = hooks_facts(operation->arena, operation->ir);
   WorkList list = work_list_declare(operation);
-  bool ok = emit_prepare(operation, &list);
+  bool ok = emit_prepare(operation, &list) && (!operation->fields.append || emit_append(operation));
   for (Role role = 0; ok && role < ROLE_COUNT; role++) {
     int schedule = operation->plan.kernels[role].schedule;
     ok = !schedule || emit_attention_kernel(operation, &list, role, schedules[schedule]);

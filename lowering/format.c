@@ -75,17 +75,22 @@ static void unpack_q4(Builder *b, const Target *target, Operand operand, Value w
 }
 
 static const FormatInfo formats[FORMAT_COUNT] = {
-    [FORMAT_F16] = {ATTNC_F16, 16, COEFFICIENTS_NONE, OPERAND_F16, 1, false, NULL},
-    [FORMAT_BF16] = {ATTNC_BF16, 16, COEFFICIENTS_NONE, OPERAND_BF16, 1, false, NULL},
-    [FORMAT_F32] = {ATTNC_F32, 32, COEFFICIENTS_NONE, OPERAND_BF16, 3, false, NULL},
-    [FORMAT_INT8] = {ATTNC_I8, 8, COEFFICIENTS_SCALE_BESIDE, OPERAND_F16, 1, false, unpack_int8},
-    [FORMAT_FP8_E4M3] = {ATTNC_F8_E4M3, 8, COEFFICIENTS_SCALE_BESIDE, OPERAND_F16, 1, false, unpack_e4m3},
-    [FORMAT_FP8_E5M2] = {ATTNC_F8_E5M2, 8, COEFFICIENTS_SCALE_BESIDE, OPERAND_F16, 1, false, unpack_e5m2},
-    [FORMAT_FP8_AFFINE] = {ATTNC_F8_E4M3, 8, COEFFICIENTS_AFFINE_BESIDE, OPERAND_F16, 1, false, unpack_e4m3},
-    [FORMAT_INT4] = {ATTNC_U8, 4, COEFFICIENTS_AFFINE_HEADER, OPERAND_F16, 1, false, unpack_int4},
-    [FORMAT_Q8_0] = {ATTNC_U8, 8, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, false, unpack_int8},
-    [FORMAT_Q4_0] = {ATTNC_U8, 4, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, true, unpack_q4},
-    [FORMAT_FP8_MLA] = {ATTNC_U8, 8, COEFFICIENTS_NONE, OPERAND_BF16, 1, false, unpack_e4m3},
+    [FORMAT_F16] = {ATTNC_F16, 16, COEFFICIENTS_NONE, OPERAND_F16, 1, false, NULL, encode_plain},
+    [FORMAT_BF16] = {ATTNC_BF16, 16, COEFFICIENTS_NONE, OPERAND_BF16, 1, false, NULL, encode_plain},
+    [FORMAT_F32] = {ATTNC_F32, 32, COEFFICIENTS_NONE, OPERAND_BF16, 3, false, NULL, encode_plain},
+    [FORMAT_INT8] = {ATTNC_I8, 8, COEFFICIENTS_SCALE_BESIDE, OPERAND_F16, 1, false, unpack_int8,
+                     encode_scaled},
+    [FORMAT_FP8_E4M3] = {ATTNC_F8_E4M3, 8, COEFFICIENTS_SCALE_BESIDE, OPERAND_F16, 1, false, unpack_e4m3,
+                         encode_scaled},
+    [FORMAT_FP8_E5M2] = {ATTNC_F8_E5M2, 8, COEFFICIENTS_SCALE_BESIDE, OPERAND_F16, 1, false, unpack_e5m2,
+                         encode_scaled},
+    [FORMAT_FP8_AFFINE] = {ATTNC_F8_E4M3, 8, COEFFICIENTS_AFFINE_BESIDE, OPERAND_F16, 1, false, unpack_e4m3,
+                           encode_scaled},
+    [FORMAT_INT4] = {ATTNC_U8, 4, COEFFICIENTS_AFFINE_HEADER, OPERAND_F16, 1, false, unpack_int4,
+                     encode_int4},
+    [FORMAT_Q8_0] = {ATTNC_U8, 8, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, false, unpack_int8, encode_q8},
+    [FORMAT_Q4_0] = {ATTNC_U8, 4, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, true, unpack_q4, encode_q4},
+    [FORMAT_FP8_MLA] = {ATTNC_U8, 8, COEFFICIENTS_NONE, OPERAND_BF16, 1, false, unpack_e4m3, encode_mla},
 };
 
 const FormatInfo *format_info(FormatKind kind) { return &formats[kind]; }

@@ -7,7 +7,7 @@
 
 #include "dialect/target.h"
 #include "frontend/description.h"
-#include "lowering/parts/machine.h"
+#include "lowering/encoding.h"
 #include "runtime/include/attnc.h"
 
 enum { MAX_UNPACKED_PAIRS = 4 };
@@ -30,6 +30,7 @@ typedef struct {
   bool halves_apart; // a byte's high nibble is 16 elements after its low one
   // NULL where the stored bits are the operand, and for f32. An 8-bit format gives either operand type.
   void (*unpack)(Builder *b, const Target *target, Operand operand, Value word, Value *pairs);
+  void (*encode)(const NewRow *row);
 } FormatInfo;
 
 const FormatInfo *format_info(FormatKind kind);

@@ -51,7 +51,13 @@ typedef struct {
 } LinePlan;
 
 typedef struct {
+  int heads; // of one token, that a warp stores
+  int warps; // in a block
+} AppendPlan;
+
+typedef struct {
   KernelPlan kernels[ROLE_COUNT];
+  AppendPlan append;
   LinePlan line;
 } Plan;
 

@@ -16,7 +16,7 @@ static Value selected_key(const Kernel *k, Value list, Value place, Caching cach
   return choose(listed, load_global_words(k->b, listed, address, 4, caching, NULL), -1);
 }
 
-static Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching) {
+Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching) {
   const TensorArgument *table = &k->arguments->page_table;
   Value row = step_address(table->base, item->sequence, table->stride[0]);
   Value entry = step_address(row, divide(key, k->fields->page_size), table->stride[1]);

@@ -27,6 +27,9 @@ typedef struct {
   Value live, block, row;
 } CacheRow;
 
+// The page table's entry for a key of the item's sequence, unchecked.
+Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching);
+
 KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *item);
 void key_finder_request(const KeyFinder *finder, Value wanted, Value origin, Caching caching);
 // The tile last requested.

@@ -30,7 +30,7 @@ void words_of_reals(Builder *b, Dtype dtype, const Value *reals, int count, Valu
     if (dtype == DTYPE_F32)
       words[i] = as_bits(reals[i]);
     else if (i % 2 == 0)
-      words[i / 2] = pack_pair(b, operand_of(dtype), reals[i], reals[i + 1]);
+      words[i / 2] = pack_pair(b, operand_of(dtype), reals[i], reals[int_min(i + 1, count - 1)]);
 }
 
 void split_pair(Builder *b, Operand operand, Value low, Value high, int term_count, Value *terms) {

@@ -13,7 +13,7 @@ static inline int ones_of(Operand operand) { return operand == OPERAND_F16 ? 0x3
 void unpack_pair(Builder *b, Operand operand, Value word, Value pair[2]);
 // The element in a word's low bits.
 Value real_of_word(Builder *b, Dtype dtype, Value word);
-// `count` is even.
+// With an odd `count`, reals_of_words may fill one more.
 void reals_of_words(Builder *b, Dtype dtype, const Value *words, int count, Value *reals);
 void words_of_reals(Builder *b, Dtype dtype, const Value *reals, int count, Value *words);
 

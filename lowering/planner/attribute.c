@@ -36,6 +36,8 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
 static const PlanField line_fields[] = {LINE(item_steps),     LINE(least_share), LINE(least_piece),
                                         LINE(steps_per_gang), LINE(most_splits), LINE(gang_part),
                                         LINE(whole_keys)};
+static const PlanField append_fields[] = {{"heads", offsetof(AppendPlan, heads)},
+                                          {"warps", offsetof(AppendPlan, warps)}};
 _Static_assert(sizeof(KernelPlan) == sizeof(int) * (COUNT_OF(kernel_fields) + 1),
                "every field but `schedule` has a row");
 
@@ -63,8 +65,11 @@ static MlirAttribute write_fields(MlirContext context, const void *plan, const P
 
 void plan_write(MlirOperation operation, const Plan *plan) {
   MlirContext context = mlirOperationGetContext(operation);
-  MlirNamedAttribute entries[ROLE_COUNT + 1];
+  MlirNamedAttribute entries[ROLE_COUNT + 2];
   int used = 0;
+  if (plan->append.heads)
+    entries[used++] = named_attribute("append", write_fields(context, &plan->append, append_fields,
+                                                             COUNT_OF(append_fields), SCHEDULE_NONE));
   entries[used++] = named_attribute(
       "line", write_fields(context, &plan->line, line_fields, COUNT_OF(line_fields), SCHEDULE_NONE));
   for (Role role = 0; role < ROLE_COUNT; role++) {
@@ -94,6 +99,7 @@ static void read_fields(MlirAttribute dictionary, void *plan, const PlanField *f
 bool plan_read(MlirOperation operation, Plan *plan) {
   MlirAttribute whole = get_attribute(operation, "plan");
   *plan = (Plan){0};
+  read_fields(entry_of(whole, "append"), &plan->append, append_fields, COUNT_OF(append_fields));
   read_fields(entry_of(whole, "line"), &plan->line, line_fields, COUNT_OF(line_fields));
   for (Role role = 0; role < ROLE_COUNT; role++) {
     MlirAttribute kernel = entry_of(whole, role_name(role)), name = entry_of(kernel, "schedule");

@@ -18,12 +18,26 @@ static const Planner *for_role(Planner *p, Arena *arena, Role role) {
   return p;
 }
 
+// Two loads of K and two of V for each lane keep memory busy in a prompt, and a decode's warps short.
+static AppendPlan plan_append(const Planner *p) {
+  enum { WARP_ELEMENTS = 512, MOST_HEADS = 16 };
+  const Fields *fields = p->fields;
+  int heads = 1;
+  while (heads < MOST_HEADS && 2 * heads * int_max(fields->head_dim, fields->value_dim) <= WARP_ELEMENTS)
+    heads *= 2;
+  heads = chosen(p->choices, "append", "heads", (Allowed){1, MOST_HEADS, -1}, heads);
+  return (AppendPlan){int_min(heads, fields->kv_heads),
+                      chosen(p->choices, "append", "warps", (Allowed){1, 8, -1}, 4)};
+}
+
 static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
   MlirLocation location = mlirOperationGetLocation(operation);
   const char *reason = unsupported(p->fields);
   if (reason)
     return report_error(location, "cannot compile '%s': %s", p->fields->name, reason);
   Plan plan = {.line = plan_line(p)};
+  if (p->fields->append)
+    plan.append = plan_append(p);
   KernelPlan *prefill = &plan.kernels[ROLE_PREFILL];
   bool fits = plan_decode(for_role(p, arena, ROLE_DECODE), &plan.kernels[ROLE_DECODE]);
   if (fits && !p->fields->topk) {

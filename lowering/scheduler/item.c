@@ -92,6 +92,43 @@ Item sequence_read(const Kernel *k, Value wanted, Value sequence) {
   return item;
 }
 
+Value sequence_faults(const Kernel *k, const Item *item) {
+  const Arguments *a = k->arguments;
+  Value shares_equally = both(invert(a->kv_starts.present), gt(a->default_start_step, 0));
+  Value room = choose(shares_equally, a->default_start_step, sub(a->capacity, item->kv_start));
+  Value bad_base = const_bool(false), bases[] = {item->first_q_pos, item->kv_base};
+  for (int i = 0; i < COUNT_OF(bases); i++)
+    bad_base = either(bad_base, invert(below(add(bases[i], MAX_LENGTH - 1), 2 * MAX_LENGTH - 1)));
+  Value past_bound = either(gt(item->q_len, a->max_q_len), gt(item->kv_len, a->max_kv_len));
+  Value faults = choose(past_bound, ATTNC_FAULT_HOST_BOUND, 0);
+  faults = choose(bad_base, ATTNC_FAULT_OFFSET, faults);
+  faults = choose(below(room, item->kv_len), ATTNC_FAULT_LENGTH, faults);
+  return choose(below(a->capacity, item->kv_start), ATTNC_FAULT_OFFSET, faults);
+}
+
+Value slot_of_token(const Kernel *k, Value wanted, Value sequence, Value token) {
+  const TokenTensor *slots = &k->arguments->slots;
+  return load_global(k->b, both(wanted, slots->present), token_address(slots, sequence, token, const_i32(0)));
+}
+
+Value slot_is_outside(const Kernel *k, Value slot) {
+  return ge(to_i64(slot), mul(to_i64(k->arguments->blocks), k->arguments->block_rows));
+}
+
+// Nothing says which key a bad slot was meant to be, so it spoils its whole sequence. The slots are read only
+// if appending reported one.
+static Value lost_a_new_key(const Kernel *k, const Item *item, Value live) {
+  if (!k->fields->append)
+    return const_bool(false);
+  Value faults = load_coherent(k->b, both(live, k->arguments->slots.present), k->operation->fault_word);
+  Var lost = new_var(k->b, const_bool(false));
+  FOR (k->b, q_idx, 0, choose(ne(bit_and(faults, ATTNC_FAULT_SLOT), 0), item->q_len, 0), 1) {
+    Value slot = slot_of_token(k, ALWAYS, item->sequence, add(item->first_token, q_idx));
+    set(lost, either(get(lost), slot_is_outside(k, slot)));
+  }
+  return get(lost);
+}
+
 Value item_is_spoiled(const Kernel *k, const Item *item) {
   Value live = eq(item->state, STATE_LIVE);
   Item now = sequence_read(k, live, item->sequence);
@@ -108,6 +145,7 @@ Value item_is_spoiled(const Kernel *k, const Item *item) {
   Value end = metadata_at(k, offsets, padding, k->arguments->batch, const_i32(0));
   Value claimed = lt(maximum(first, item->first_token), minimum(end, add(item->first_token, item->q_len)));
   Value stale = either(both(live, changed), claimed);
+  Value lost = lost_a_new_key(k, item, live);
   report_fault(k, stale, ATTNC_FAULT_STALE_WORK_LIST);
-  return either(stale, eq(item->state, STATE_FAULTY));
+  return either(either(stale, lost), eq(item->state, STATE_FAULTY));
 }

@@ -54,5 +54,11 @@ Value token_address(const TokenTensor *tensor, Value sequence, Value token, Valu
 
 // What the call's metadata says of a sequence now. The results are not checked.
 Item sequence_read(const Kernel *k, Value wanted, Value sequence);
-// True if the item's rows must be NaN: its sequence was faulty, or has changed since `prepare`.
+// The fault bits that its lengths, start and bases earn. Its offsets are not checked.
+Value sequence_faults(const Kernel *k, const Item *item);
+// The token's entry of `slots`, or 0 in a call without them.
+Value slot_of_token(const Kernel *k, Value wanted, Value sequence, Value token);
+Value slot_is_outside(const Kernel *k, Value slot);
+// True if the item's rows must be NaN: its sequence was faulty, has changed since `prepare`, or has a bad
+// slot. Only after the kernel has waited.
 Value item_is_spoiled(const Kernel *k, const Item *item);

@@ -66,20 +66,6 @@ static Value queue_of(const Kernel *k, const WorkList *list, Value q_len) {
   return to_i32(both(list->queues[QUEUE_POOL].runs, invert(fits_line)));
 }
 
-static Value sequence_faults(const Kernel *k, const Item *item) {
-  const Arguments *a = k->arguments;
-  Value shares_equally = both(invert(a->kv_starts.present), gt(a->default_start_step, 0));
-  Value room = choose(shares_equally, a->default_start_step, sub(a->capacity, item->kv_start));
-  Value bad_base = const_bool(false), bases[] = {item->first_q_pos, item->kv_base};
-  for (int i = 0; i < COUNT_OF(bases); i++)
-    bad_base = either(bad_base, invert(below(add(bases[i], MAX_LENGTH - 1), 2 * MAX_LENGTH - 1)));
-  Value past_bound = either(gt(item->q_len, a->max_q_len), gt(item->kv_len, a->max_kv_len));
-  Value faults = choose(past_bound, ATTNC_FAULT_HOST_BOUND, 0);
-  faults = choose(bad_base, ATTNC_FAULT_OFFSET, faults);
-  faults = choose(below(room, item->kv_len), ATTNC_FAULT_LENGTH, faults);
-  return choose(below(a->capacity, item->kv_start), ATTNC_FAULT_OFFSET, faults);
-}
-
 // Gives every token to exactly one record, whatever q_offsets holds: a boundary that is out of range or
 // out of order is moved up to the one before it, and spoils the sequences on both sides.
 static void claim_tokens(const Kernel *k, Value index, Value real, Var boundary, Item *item, Value *faults) {

@@ -14,6 +14,8 @@ int hopper_consumer_registers(const KernelPlan *plan);
 // Whether the cache passes through the loading threads' registers, to become 16-bit.
 bool hopper_widens(const Fields *fields);
 
+// Stores the new keys and values.
+bool emit_append(const Operation *operation);
 // Joins the splits of a queue whose plan merges apart.
 bool emit_split_merge(const Operation *operation, const WorkList *list, const Queue *queue);
 // The kernel of a `merge` block.
