@@ -56,8 +56,8 @@ static bool generate_code(Compilation *c, MlirModule module, const Target *targe
     return false;
   for (int i = 0; i < kernels.count; i++)
     if (kernels.spills[i]) {
-      c->choices = arena_format(c->pipeline.arena, "%s,thrift.%s=%d", c->choices ? c->choices : "",
-                                kernels.functions[i].name, c->attempt + 1);
+      c->choices = arena_format(c->pipeline.arena, "%s%sthrift.%s=%d", c->choices ? c->choices : "",
+                                c->choices ? "," : "", kernels.functions[i].name, c->attempt + 1);
       c->spilled = true;
       c->entry_count = first_entry;
     }

@@ -10,6 +10,11 @@ RandomStream random_stream_open(const Kernel *k) {
   RandomStream stream;
   load_global_words(k->b, ALWAYS, rng->base, 8, CACHING_PLAIN, stream.seed);
   load_global_words(k->b, ALWAYS, add(rng->base, rng->stride[0]), 8, CACHING_PLAIN, stream.offset);
+  // Uniform registers can then hold the round keys.
+  for (int i = 0; i < 2; i++) {
+    stream.seed[i] = shuffle_from(k->b, stream.seed[i], 0);
+    stream.offset[i] = shuffle_from(k->b, stream.offset[i], 0);
+  }
   return stream;
 }
 

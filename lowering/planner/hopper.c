@@ -43,10 +43,10 @@ static void size_hopper(const Planner *p, KernelPlan *plan) {
 // as much again, unless there is none.
 static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_tile) {
   const Fields *fields = p->fields;
-  int others = OTHER_REGISTERS + 8 * p->thrift + 4 * (p->facts.range_count - 1) + 6 * fields->input_count +
-               16 * (fields->dropout > 0);
+  int others = OTHER_REGISTERS + 8 * (fields->value_dim > 128) + 12 * p->thrift +
+               4 * (p->facts.range_count - 1) + 6 * fields->input_count + 16 * (fields->dropout > 0);
   int quarters = 2 + !single_tile + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
-                 (plan->input_stages > 0) + !p->facts.mask_exact;
+                 2 * (plan->input_stages > 0) + !p->facts.mask_exact;
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
 }
 
@@ -68,9 +68,11 @@ static void share_registers(const Planner *p, KernelPlan *plan, int consumers) {
   plan->consumers = consumers;
   plan->rows = WGMMA_ROWS * consumers;
   plan->threads = WARPGROUP * (consumers + 1);
-  int registers = hopper_widens(fields) ? 88 : fields->page_size ? 72 : consumers > 2 ? 32 : 40;
-  if (consumers > 2 && fields->page_size)
+  int registers = consumers > 2 ? 32 : 40;
+  if (fields->page_size || fields->head_dim > 128)
     registers = 56;
+  if (hopper_widens(fields))
+    registers = 88;
   plan->producer_registers = chosen(p->choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
                                     registers + 16 * (p->thrift / 2));
 }

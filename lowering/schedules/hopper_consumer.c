@@ -65,8 +65,9 @@ static void finish_values(const Consumer *c, Pending values) {
 }
 
 static void request_input(const Consumer *c, Value step) {
-  input_stream_request(&c->stream, step, lt(step, item_tiles(&c->item)),
-                       hopper_tile(c->h, &c->item, step).origin);
+  if (c->h->plan->input_stages)
+    input_stream_request(&c->stream, step, lt(step, item_tiles(&c->item)),
+                         hopper_tile(c->h, &c->item, step).origin);
 }
 
 // Turns a tile's dot products into weights, and frees its keys.
@@ -81,10 +82,8 @@ static Value *weigh(Consumer *c, Value step, Pending scores, int later, Rescale 
   facts.value_scales = token_scales(k, &h->memory.sides[SIDE_V], scales, layout->lane_key,
                                     layout->key_offsets, layout->key_count);
   ring_release(&h->rings[RING_KEYS]);
-  if (h->plan->input_stages) {
+  if (h->plan->input_stages)
     facts.streamed = input_stream_take(&c->stream, step, layout);
-    request_input(c, add(step, h->plan->input_stages));
-  }
   *rescale = softmax_step(&c->softmax, &facts, elements);
   return elements;
 }
@@ -99,6 +98,7 @@ static void attend_to_tiles(Consumer *c) {
   Builder *b = c->k->b;
   Rescale rescale;
   keep_weights(c, weigh(c, const_i32(0), start_scores(c, await_tile(c, SIDE_K)), 0, &rescale));
+  request_input(c, const_i32(h->plan->input_stages));
   FOR (b, step, 1, h->plan->single_tile ? const_i32(1) : item_tiles(&c->item), 1) {
     Value keys_at = await_tile(c, SIDE_K);
     await_turn(c);
@@ -108,6 +108,7 @@ static void attend_to_tiles(Consumer *c) {
     Value *weights = weigh(c, step, scores, 1, &rescale);
     finish_values(c, values);
     keep_weights(c, weights);
+    request_input(c, add(step, h->plan->input_stages));
     IF (b, rescale.needed)
       for (int i = 0; i < sum_count(c); i++)
         set(c->sums[i], mul(get(c->sums[i]), rescale.factors[accumulator_row(i)]));

@@ -11,7 +11,7 @@ typedef struct {
   const Kernel *k;
   Crew crew;
   Value maps[SIDE_COUNT];
-  Value notes;
+  Value slot; // of the item, which is read from there again and again so as to hold no registers
   Item item;
   KeyFinder finder;
 } Producer;
@@ -76,7 +76,7 @@ static void request_step(const Producer *p, Value step) {
 static TileKeys take_step(const Producer *p, Value step) {
   TileKeys tile = key_finder_take(&p->finder);
   request_step(p, add(step, 1));
-  atomic_shared(p->k->b, ATOMIC_OR, get(p->finder.met_bad_key), p->notes, NOTE_BAD_KEYS);
+  atomic_shared(p->k->b, ATOMIC_OR, get(p->finder.met_bad_key), add(p->slot, NOTES_AT), NOTE_BAD_KEYS);
   return tile;
 }
 
@@ -190,11 +190,14 @@ static void load_item(Producer *p) {
   Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
   queries_copy(k, &(QueryRows){&h->memory.queries, at, h->plan, &p->item, p->item.kv_head, const_i32(0)},
                p->crew);
-  IF (b, eq(k->warp, WARPS - 1))
-    atomic_shared(b, ATOMIC_OR, item_is_spoiled(k, &p->item), p->notes, NOTE_SPOILED);
+  IF (b, eq(k->warp, WARPS - 1)) {
+    Item item = item_read(k, p->slot);
+    atomic_shared(b, ATOMIC_OR, item_is_spoiled(k, &item), add(p->slot, NOTES_AT), NOTE_SPOILED);
+  }
   ring_fill_after_copies(&h->rings[RING_QUERIES]);
   if (widens) {
     sync_threads(b, PRODUCER_BARRIER, WARPGROUP);
+    p->item = item_read(k, p->slot);
     copy_stored_step(p, const_i32(0));
   }
   // The later the next item is claimed, the better the balance; this is just early enough.
@@ -202,8 +205,10 @@ static void load_item(Producer *p) {
   FOR (b, step, 0, maximum(tiles, 1), 1) {
     IF (b, both(has_cursor, eq(step, claim_at)))
       work_claim(h->work);
-    IF (b, lt(step, tiles))
+    IF (b, lt(step, tiles)) {
+      p->item = item_read(k, p->slot);
       (widens ? widen_step : copy_step)(p, step);
+    }
   }
   IF (b, has_cursor)
     work_fetch(h->work);
@@ -230,7 +235,7 @@ void hopper_produce(const Hopper *h) {
     }
     Value slot = ring_await_full(items);
     p.item = item_read(k, slot);
-    p.notes = add(slot, NOTES_AT);
+    p.slot = slot;
     loop_while(b, ne(p.item.state, STATE_NONE));
     load_item(&p);
     ring_release(items);
