@@ -66,8 +66,12 @@ class Runner:
     def __init__(self, operation: Attention) -> None:
         self.operation = operation
         self.targets: dict[torch.device, Target] = {}
-        self.value_dim = operation.fields.value_dim
-        self.source, self.first_axis = ("part_out", 1) if operation.fields.merges else ("q", 0)
+        fields = operation.fields
+        self.source = "part_out" if fields.merges else "q"
+        self.out_is_like_q = not fields.merges and (fields.value_dim, fields.out_dtype) == (
+            fields.head_dim,
+            fields.dtype,
+        )
 
     def bind(self, arguments: dict[str, Any], return_lse: bool) -> tuple[Target, Call, bool]:
         """Adds the results that the caller did not pass."""
@@ -79,9 +83,13 @@ class Runner:
         target = self.targets.get(device) or self.targets.setdefault(device, Target(self.operation, device))
         if source is not None:
             if arguments.get("out") is None:
-                arguments["out"] = target.out.new_empty((*source.shape[self.first_axis : -1], self.value_dim))
+                arguments["out"] = (
+                    torch.empty_like(source)  # half the cost of spelling the shape out
+                    if self.out_is_like_q and source.is_contiguous()
+                    else target.out.new_empty(self.operation.fields.result_shapes(arguments)["out"])
+                )
             if return_lse and arguments.get("lse") is None:
-                arguments["lse"] = target.lse.new_empty(source.shape[self.first_axis : -1])
+                arguments["lse"] = target.lse.new_empty(self.operation.fields.result_shapes(arguments)["lse"])
         call, wants_gradient = bind(target.kernel, arguments, _DTYPES, device)
         return target, call, wants_gradient
 

@@ -53,7 +53,7 @@ def test_slots_past_the_length_are_not_read(device, queries, poison):
     assert_meets_contract(operation.fields, arguments, *call(operation, arguments), mask=causal)
 
 
-@grid(gpu=[{"queries": 1, "keys": 13}, {"queries": 130, "keys": 141}, {"queries": 1, "keys": 131072}])
+@grid(emulated=[{"queries": 1, "keys": 13}, {"queries": 130, "keys": 141}], gpu=[{"queries": 1, "keys": 131072}])
 def test_fp8_ignores_its_nan_byte_and_sums_in_f32(device, queries, keys):
     operation = shared(**SHARED, kv_format="fp8_e4m3", kv_scaling="tensor")
     arguments = counting(operation, [(queries, keys)], device, values=[1.0] * keys)
@@ -75,7 +75,7 @@ def test_rows_that_see_no_key(device, queries):
     assert_rows(result, [0] * (queries - 2) + [1, 1.5], [0] * (queries - 2) + [1, 2])
 
 
-@grid(gpu=[{}])
+@grid(emulated=[{}])
 def test_masked_rows_that_lead_the_batch_with_sinks(device):
     operation = shared(**SHARED | {"head_dim": 512, "mask": "causal && q_idx >= 14", "sinks": True})
     arguments = counting(operation, [(32, 32)], device) | {"sinks": torch.zeros(4, device=device)}
@@ -115,13 +115,13 @@ def test_more_splits_than_tiles_over_a_dirty_workspace(device):
     assert_rows(prepared.launch(return_lse=True), [1], [3])
 
 
-@grid(gpu=[{}])
+@grid(emulated=[{}])
 def test_a_window_has_its_exact_width(device):
     operation = shared(**SHARED | {"mask": "causal && window(4)"})
     assert_rows(call(operation, counting(operation, [(1, 10)], device)), [7.5], [4])
 
 
-@grid(gpu=[{}])
+@grid(emulated=[{}])
 def test_a_soft_cap_is_applied(device):
     operation = shared(**SHARED, score="softcap(s, 50)", scale=1)
     arguments = counting(operation, [(1, 2)], device)
@@ -135,7 +135,7 @@ def test_head_counts_that_do_not_divide_are_refused():
         attnc.Attention(heads=3, kv_heads=2, head_dim=64)
 
 
-@grid(gpu=[{"tokens": 8}, {"tokens": 200}])
+@grid(emulated=[{"tokens": 8}], gpu=[{"tokens": 200}])
 def test_views_of_a_fused_buffer_give_the_bits_of_copies(device, tokens):
     operation = shared(heads=16, kv_heads=1, head_dim=64, dtype="f16", mask="causal")
     views = torch.randn(tokens, 18, 64, device=device).half().split([16, 1, 1], 1)
@@ -154,7 +154,7 @@ def test_each_tensor_has_its_own_strides(device, queries):
     assert (frame[:, 4] == 77).all()
 
 
-@grid(gpu=[{}])
+@grid(emulated=[{}])
 def test_one_process_may_change_strides_and_types(device):
     for dtype, transposed in [("f16", False), ("f16", True), ("bf16", False)]:
         operation = attnc.Attention(**SHARED | {"dtype": dtype})
@@ -178,19 +178,18 @@ def test_a_length_past_the_page_table_is_a_fault(device, queries):
         operation(**arguments, check=True)
 
 
-@pytest.mark.parametrize(("arch", "dim"), [("sm_86", 128), ("sm_86", 512)])
-@pytest.mark.gpu
-def test_small_shared_memory_gets_smaller_tiles_or_a_refusal(arch, dim):
-    operation = attnc.Attention(**SHARED | {"head_dim": dim}, arch=arch)
+@grid(emulated=[{"dim": 128}, {"dim": 512}])
+def test_small_shared_memory_gets_smaller_tiles_or_a_refusal(device, dim):
+    operation = attnc.Attention(**SHARED | {"head_dim": dim}, arch="sm_86")
     try:
-        result = call(operation, counting(operation, [(64, 64)], "cuda"))
+        result = call(operation, counting(operation, [(64, 64)], device))
     except attnc.CompileError as refusal:
         assert "shared" in str(refusal)
     else:
         assert_rows(result, [i / 2 for i in range(64)])
 
 
-@grid(gpu=[{}])
+@grid(emulated=[{}])
 def test_alibi_slopes_are_the_callers(device):
     operation = shared(**SHARED, score="s + slopes[h] * (kv_pos - q_pos)", inputs={"slopes": "f32[heads]"})
     arguments = counting(operation, [(1, 2)], device) | {"slopes": torch.full([4], 1 / 32, device=device)}
