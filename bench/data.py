@@ -18,7 +18,8 @@ COLD_BYTES = 200e6
 MAX_COPIES = 48
 CHECKED_TOKENS = 64
 # A layer has its own of these. Lengths and tables serve all layers.
-LAYER_TENSORS = ("q", "out", "k", "v", "k_scale", "v_scale", "indices", "bias")
+CACHE_TENSORS = ("k", "v", "k_scale", "v_scale")
+LAYER_TENSORS = (*CACHE_TENSORS, "q", "out", "k_new", "v_new", "indices", "bias")
 
 
 class Data:
@@ -35,7 +36,7 @@ class Data:
         layer = [name for name in LAYER_TENSORS if name in first]
 
         share_read = workload.keys_read() / max(math.prod(first["k"].shape[:-2]), 1)
-        self.bytes: float = sum(first[name].nbytes * (share_read if name[0] in "kv" else 1) for name in layer)
+        self.bytes: float = sum(first[name].nbytes * (share_read if name in CACHE_TENSORS else 1) for name in layer)
         count = min(math.floor(COLD_BYTES / self.bytes) + 1, MAX_COPIES) if cold else 1
         self.copies: list[dict[str, Any]] = [first]
         self.copies += [first | {name: first[name].clone() for name in layer} for _ in range(count - 1)]
@@ -49,7 +50,7 @@ class Data:
         return tokens, testing.attend(self.fields, arguments, mask=mask, score=score, tokens=tokens)[0]
 
     def check(self, out: Tensor) -> dict[str, Any]:
-        """Compares a sample of tokens with float64. Every token must be finite."""
+        """Compares a sample of tokens with float64. Every token must be finite. Appended rows count as stored."""
         tokens, expected = self._expected
         errors = testing.compare(out.reshape(-1, *expected.shape[1:])[tokens], expected)
         correct = errors.within(testing.tolerance(self.fields)) and bool(out.isfinite().all())

@@ -220,6 +220,7 @@ _PEERS: dict[str, Callable[[Data], Options]] = {
 
 def measure(peer: str, data: Data) -> dict[str, Any]:
     """The peer's best option. With dropout its result is not checked, since it draws other numbers."""
+    _require(not (data.workload.append or data.workload.rope))
     if peer == "pallas":
         return _measure_pallas(data)
     results: list[dict[str, Any]] = []

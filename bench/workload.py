@@ -41,6 +41,8 @@ class Workload:
     bias: bool = False
     sinks: bool = False
     dropout: float = 0.0
+    append: bool = False
+    rope: bool = False  # half-split, of the whole head
     topk: int = 0
     shared_prefix: int = 0
     batch_invariant: bool = False
@@ -98,6 +100,8 @@ class Workload:
             "score": score,
             "sinks": self.sinks,
             "select": self.topk and "topk",
+            "append": self.append,
+            "rope": self.rope and f"half({self.head_dim}, 500000)",
             "dropout": self.dropout,
             "batch_invariant": self.batch_invariant,
         }

@@ -149,13 +149,24 @@ static Value float8_code(ByteType type, Value x) {
   return bit_or(code, bit_and(shr(as_bits(x), 24), SIGN));
 }
 
-static Value byte_code(ByteType type, Value x) {
-  return type.mantissa_bits ? float8_code(type, x) : integer_code(x, -INT8_LARGEST - 1, INT8_LARGEST);
+static Value pair_of_bytes(Builder *b, const Value *codes) {
+  return permute_bytes(b, codes[0], codes[1], 0x40);
+}
+
+// Two elements, in the low half of a word.
+static Value pair_of_codes(const NewRow *row, ByteType type, const Value *x) {
+  if (type.mantissa_bits && row->target->sm >= hw_info(HW_PACK_FLOAT8)->first_sm)
+    return hw(row->b, PACK_FLOAT8, .in = {x[0], x[1]}, .imm = {type.mantissa_bits == 2});
+  Value codes[2];
+  for (int i = 0; i < 2; i++)
+    codes[i] =
+        type.mantissa_bits ? float8_code(type, x[i]) : integer_code(x[i], -INT8_LARGEST - 1, INT8_LARGEST);
+  return pair_of_bytes(row->b, codes);
 }
 
 static void pack_bytes(Builder *b, const Value *codes, Value words[2]) {
   for (int w = 0; w < 2; w++, codes += 4) {
-    Value low = permute_bytes(b, codes[0], codes[1], 0x40), high = permute_bytes(b, codes[2], codes[3], 0x40);
+    Value low = pair_of_bytes(b, codes), high = pair_of_bytes(b, codes + 2);
     words[w] = low_halves(b, low, high);
   }
 }
@@ -192,10 +203,13 @@ static void store_reals(const NewRow *row, int element, Dtype dtype, Value offse
 }
 
 static void store_bytes(const NewRow *row, int element, ByteType type, Affine affine) {
-  Value codes[RUN_ELEMENTS], words[2];
+  Value x[RUN_ELEMENTS], words[2];
   for (int i = 0; i < RUN_ELEMENTS; i++)
-    codes[i] = byte_code(type, quantised(row->b, row->values[element + i], affine));
-  pack_bytes(row->b, codes, words);
+    x[i] = quantised(row->b, row->values[element + i], affine);
+  for (int i = 0; i < RUN_ELEMENTS; i += 4) {
+    Value low = pair_of_codes(row, type, x + i), high = pair_of_codes(row, type, x + i + 2);
+    words[i / 4] = low_halves(row->b, low, high);
+  }
   store_words(row, in_row(row, element), row_column(&row->layout, element), RUN_ELEMENTS, words);
 }
 

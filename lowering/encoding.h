@@ -1,6 +1,7 @@
 // How a new row becomes the bytes of a cache format. docs/formats.md gives the rules.
 #pragma once
 
+#include "dialect/target.h"
 #include "frontend/description.h"
 #include "lowering/parts/machine.h"
 
@@ -21,6 +22,7 @@ Value row_reaches(const RowLayout *layout, int element, int end);
 
 typedef struct {
   Builder *b;
+  const Target *target;
   const Fields *fields;
   Format format;
   RowLayout layout;

@@ -119,6 +119,21 @@ void emulate_unpack_e4m3(Thread *t) {
   t->frame.words[1] = pack(OPERAND_F16, e4m3(codes >> 16), e4m3(codes >> 24));
 }
 
+static uint32_t narrow_to_byte(bool e5m2, float x) {
+  int mantissa_bits = e5m2 ? 2 : 3, least = e5m2 ? -14 : -6;
+  if (isnan(x))
+    return 0x7f;
+  float magnitude = fminf(fabsf(x), e5m2 ? 57344 : 448);
+  int exponent = int_max(ilogbf(magnitude), least);
+  uint32_t significand = (uint32_t)nearbyintf(ldexpf(magnitude, mantissa_bits - exponent));
+  return (significand + ((exponent - least) << mantissa_bits)) | bits_of(x) >> 31 << 7;
+}
+
+void emulate_pack_float8(Thread *t) {
+  bool e5m2 = t->site->imm[0];
+  t->frame.result.i = narrow_to_byte(e5m2, t->frame.in[0].f) | narrow_to_byte(e5m2, t->frame.in[1].f) << 8;
+}
+
 void emulate_round_tf32(Thread *t) {
   Slot x = t->frame.in[0];
   t->frame.result.i = (isfinite(x.f) ? x.i + 0x1000 : x.i) & ~0x1fffU;

@@ -131,7 +131,8 @@ static void rotate(const Kernel *k, const NewRows *rows, const Round *round, Val
 
 static void store_rows(const Kernel *k, const NewRows *rows, CacheRow place) {
   for (const Round *round = rows->rounds; round < rows->rounds + rows->round_count; round++) {
-    NewRow row = {k->b, k->fields, rows->format, rows->layout, .given_scale = round->given_scale};
+    NewRow row = {k->b,         k->operation->target, k->fields,
+                  rows->format, rows->layout,         .given_scale = round->given_scale};
     row.stored = both(round->exists, place.live);
     row.address = cache_address(rows->cache, place, round->head);
     row.scale_address = cache_address(rows->scales, place, round->head);

@@ -55,6 +55,9 @@ class Fields:
     value_in_key: bool
     sinks: bool
     append: bool
+    rope: str
+    rope_dim: int
+    rope_base: float
     dropout: float
     layers: tuple[int, ...]
 

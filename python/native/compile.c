@@ -70,9 +70,11 @@ static PyObject *layers_tuple(const Description *description) {
 static PyObject *fields_dict(const Description *description) {
   static const char *const scalings[] = {
       [SCALING_TOKEN] = "token", [SCALING_HEAD] = "head", [SCALING_TENSOR] = "tensor"};
+  static const char *const ropes[] = {
+      [ROPE_NONE] = "", [ROPE_HALF] = "half", [ROPE_INTERLEAVED] = "interleaved"};
   const Fields *fields = &description->fields;
   // clang-format off
-  return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si si ss ss si sN sN sN sd sN}",
+  return Py_BuildValue("{ss ss sN si si si si ss ss sd si ss ss si si ss ss si sN sN sN ss si sd sd sN}",
       "name", fields->name,
       "text", description->text,
       "merges", PyBool_FromLong(fields->kind == OPERATION_MERGE),
@@ -94,6 +96,9 @@ static PyObject *fields_dict(const Description *description) {
       "value_in_key", PyBool_FromLong(fields->value_in_key),
       "sinks", PyBool_FromLong(fields->sinks),
       "append", PyBool_FromLong(fields->append),
+      "rope", ropes[fields->rope],
+      "rope_dim", fields->rope_dim,
+      "rope_base", fields->rope_base,
       "dropout", fields->dropout,
       "layers", layers_tuple(description));
   // clang-format on

@@ -59,6 +59,21 @@ static uint16_t e4m3_as_f16(uint8_t code) {
   return half_nearest(OPERAND_F16, 256 * half_value(OPERAND_F16, (code & 0x80) << 8 | (code & 0x7f) << 7));
 }
 
+// Walks up the finite codes while the next is nearer, or as near and even.
+static uint8_t nearest_float8(bool e5m2, float x) {
+  if (isnan(x))
+    return 0x7f;
+  int code = 0;
+  for (long double value = 0; code < (e5m2 ? 0x7b : 0x7e); code++) {
+    long double next = half_value(OPERAND_F16, e5m2 ? (code + 1) << 8 : e4m3_as_f16(code + 1));
+    if (2 * (long double)fabsf(x) < value + next ||
+        (2 * (long double)fabsf(x) == value + next && code % 2 == 0))
+      break;
+    value = next;
+  }
+  return code | (signbit(x) ? 0x80 : 0);
+}
+
 static float round_tf32(float x) {
   int exponent = int_max(ilogbf(x), -126) - 10;
   return isfinite(x) ? (float)ldexp(round(ldexp(x, -exponent)), exponent) : x;
@@ -105,6 +120,9 @@ static void expect_one(HwOp op, int imm, const Word *in, Word *out) {
     for (int i = 0; i < 4; i++)
       out[i / 2].halves[i % 2] = e4m3_as_f16(in->bytes[i]);
     break;
+  case HW_PACK_FLOAT8:
+    *out = (Word){.bytes = {nearest_float8(imm, in[0].real), nearest_float8(imm, in[1].real)}};
+    break;
   case HW_ROUND_TF32:
     out->real = round_tf32(in->real);
     break;
@@ -140,6 +158,8 @@ void add_arithmetic_probes(Probes *probes) {
                                  {HW_PAIR_FMA, OPERAND_F16},
                                  {HW_PAIR_FMA, OPERAND_BF16},
                                  {HW_UNPACK_E4M3},
+                                 {HW_PACK_FLOAT8, 0},
+                                 {HW_PACK_FLOAT8, 1},
                                  {HW_ROUND_TF32},
                                  {HW_PERMUTE},
                                  {HW_LOGIC3, 0xea},

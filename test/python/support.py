@@ -62,13 +62,3 @@ def assert_meets_contract(fields, arguments, out, lse=None, **meaning):
     expected, expected_lse = testing.attend(fields, arguments, **meaning)
     errors = testing.compare(out, expected, lse, expected_lse)
     assert errors.within(testing.tolerance(fields)), errors
-
-
-def rotate(rows, positions, frequencies, interleaved=False):
-    """Rotary embedding of [tokens, heads, dim] as complex multiplication in float64."""
-    size = 2 * len(frequencies)
-    turns = torch.exp(1j * positions.double()[:, None, None] * frequencies.double())
-    pairs = rows[..., :size].double().unflatten(-1, (-1, 2) if interleaved else (2, -1))
-    turned = torch.complex(*pairs.unbind(-1 if interleaved else -2)) * turns
-    front = torch.stack([turned.real, turned.imag], -1 if interleaved else -2).flatten(-2)
-    return torch.cat([front, rows[..., size:].double()], -1)

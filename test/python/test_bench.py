@@ -9,6 +9,7 @@ import pytest
 
 import attnc
 from bench import ROOT, report
+from bench.data import Data
 from bench.workload import Workload, table
 
 
@@ -35,6 +36,16 @@ def test_a_run_goes_on_after_a_failure_and_reports_it(tmp_path):
     assert "kv_heads" in bad.ours["failure"]
     assert good.ours["correct"]
     assert (good.peer, good.peer_measured) == ("FlashAttention-2", True)
+
+
+def test_a_row_may_append_and_rotate():
+    workload = Workload.parse("new", "batch=2x1x40 heads=2 kv_heads=1 head_dim=32 page=16 causal append rope")
+    data = Data(workload, "cpu", cold=False)
+    arguments = data.copies[0]
+    before = arguments["k"].clone()
+    attnc.Attention(workload.description())(**arguments)
+    assert (arguments["k"] != before).any(-1).sum() == 2
+    assert data.check(arguments["out"])["correct"]
 
 
 def test_the_report_shows_losses_and_marks_what_was_recorded():

@@ -9,7 +9,7 @@ import torch
 import attnc
 from attnc import testing
 from attnc.compat.deepspeed import DSDenseBlockedAttention
-from support import assert_meets_contract, causal, fields_of, grid, product, rotate
+from support import assert_meets_contract, causal, fields_of, grid, product
 
 MIXED = [(332, 628), (1, 718), (1, 323), (180, 5), (224, 0)]
 PROMPTS = [[2], [33], [65], [128], [256], [2037], [128, 128], [192, 38], [514, 713], [83, 312, 610]]
@@ -78,14 +78,14 @@ def test_grid(device, sequences, heads=(16, 16), dim=64, dtype="f16", rope=None,
     positions = torch.cat([torch.arange(seen, seen + new) for new, seen in sequences]).to(device)
     owners = torch.cat([torch.full([new], b) for b, (new, _) in enumerate(sequences)]).to(device)
     if rope:
-        q, k_new = rotate(q, positions, frequencies), rotate(k_new, positions, frequencies)
+        q, k_new = testing.rotate(q, positions, frequencies), testing.rotate(k_new, positions, frequencies)
     places = ours["page_table"][owners, positions // page].long(), positions % page
     expected_cache[places] = torch.stack([k_new.double(), v_new.double()], 1)
     rounding = torch.finfo(cache.dtype).eps if rope else 0
     assert testing.compare(cache, expected_cache).row <= rounding
     assert testing.compare(fused[:tokens, : heads[0]], q.double()).row <= rounding
 
-    ours |= {"q": q, "k": cache[:, :, 0], "v": cache[:, :, 1], "scale": config.scale_factor}
+    ours |= {"q": q.to(cache.dtype), "k": cache[:, :, 0], "v": cache[:, :, 1], "scale": config.scale_factor}
     assert out.shape == (tokens + padding, heads[0] * dim)
     assert not out[tokens:].any()
     assert_meets_contract(fields, ours, out[:tokens], mask=causal)

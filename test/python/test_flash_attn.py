@@ -6,7 +6,7 @@ import torch
 import attnc
 from attnc import testing
 from attnc.compat.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from support import assert_meets_contract, fields_of, grid, integers, product, rotate
+from support import assert_meets_contract, fields_of, grid, integers, product
 
 SHAPE = {"heads": 4, "kv_heads": 2, "head_dim": 64, "dtype": "f16"}
 EVERYTHING = {"window_size": (20, 3), "softcap": 2.0, "alibi": (4,)}
@@ -86,8 +86,8 @@ def test_with_kvcache(device, rows=None, pads=None, interleaved=None, page=0, **
     q, k_new, v_new = q.flatten(0, 1), k_new.flatten(0, 1), v_new.flatten(0, 1)
     if interleaved is not None:
         q_positions = positions if case["causal"] else positions[:, :1].expand(-1, queries)
-        q = rotate(q, q_positions.flatten(), frequencies, interleaved)
-        k_new = rotate(k_new, positions.flatten(), frequencies, interleaved)
+        q = testing.rotate(q, q_positions.flatten(), frequencies, interleaved)
+        k_new = testing.rotate(k_new, positions.flatten(), frequencies, interleaved)
     places = (table.gather(1, positions // page), positions % page) if page else (rows[:, None], positions)
     for cache, wanted, new in zip(caches, expected, (k_new, v_new), strict=True):
         wanted[places] = new.unflatten(0, (3, -1)).double()

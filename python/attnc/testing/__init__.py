@@ -2,6 +2,17 @@
 
 from .batches import random_arguments
 from .formats import Format
-from .oracle import Errors, Mask, Position, Score, attend, compare, tolerance
+from .oracle import Errors, Mask, Position, Score, attend, compare, rotate, tolerance
 
-__all__ = ["Errors", "Format", "Mask", "Position", "Score", "attend", "compare", "random_arguments", "tolerance"]
+__all__ = [
+    "Errors",
+    "Format",
+    "Mask",
+    "Position",
+    "Score",
+    "attend",
+    "compare",
+    "random_arguments",
+    "rotate",
+    "tolerance",
+]

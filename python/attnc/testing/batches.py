@@ -71,6 +71,10 @@ def random_arguments(
         arguments[name], scales = Format.of(fields, name).encode(real)
         if scales is not None:
             arguments[f"{name}_scale"] = scales
+        if fields.append:
+            arguments[f"{name}_new"] = torch.randn(len(q), fields.kv_heads, dim, device=device, dtype=q.dtype)
+    if fields.rope and not fields.rope_base:
+        arguments["rope_freqs"] = torch.rand(fields.rope_dim // 2, device=device) ** 8
     if fields.sinks:
         arguments["sinks"] = torch.randn(fields.heads, device=device)
     if topk:

@@ -34,6 +34,16 @@ Mask = Callable[[Position], Tensor]
 Score = Callable[[Tensor, Position], Tensor]
 
 
+def rotate(rows: Tensor, positions: Tensor, frequencies: Tensor, interleaved: bool = False) -> Tensor:
+    """Rotary embedding of [tokens, heads, dim] as complex multiplication in float64."""
+    size = 2 * len(frequencies)
+    turns = torch.exp(1j * positions.double()[:, None, None] * frequencies.double())
+    pairs = torch.unflatten(rows[..., :size].double(), -1, (-1, 2) if interleaved else (2, -1))
+    turned = torch.complex(*pairs.unbind(-1 if interleaved else -2)) * turns
+    front = torch.stack([turned.real, turned.imag], -1 if interleaved else -2).flatten(-2)
+    return torch.cat([front, rows[..., size:].double()], -1)
+
+
 class _Batch:
     """Where each sequence's queries and keys are."""
 
@@ -75,6 +85,16 @@ class _Batch:
         stored = stored.view(torch.uint8)[place].view(stored.dtype) if stored.itemsize == 1 else stored[place]
         return Format.of(self.fields, name).decode(stored, scales).transpose(0, 1)
 
+    def queries(self, tokens: Tensor, q_pos: Tensor) -> Tensor:
+        """As [heads, tokens, dim]. A rotated query is rounded to its own type."""
+        q, fields = self.q[tokens], self.fields
+        if fields.rope:
+            positions = self.arguments["positions"].flatten()[tokens] if "positions" in self.arguments else q_pos
+            exponents = torch.arange(0, fields.rope_dim, 2, dtype=torch.float64, device=q.device) / -fields.rope_dim
+            frequencies = fields.rope_base**exponents if fields.rope_base else self.arguments["rope_freqs"]
+            q = rotate(q, positions.flatten(), frequencies, fields.rope == "interleaved").to(q.dtype)
+        return torch.transpose(q.double(), 0, 1)
+
     def position(self, b: int, tokens: Tensor) -> Position:
         q_idx = tokens[:, None] - self.offsets[b]
         return Position(
@@ -110,7 +130,7 @@ def attend(
 ) -> tuple[Tensor, Tensor]:
     """`out` and `lse` for all tokens, or for those listed. `mask` and `score` restate the description's.
 
-    Appending and rotating are the caller's to do first.
+    It rotates queries, but does not append: the cache must already hold the new rows.
     """
     arguments = {name: value for name, value in arguments.items() if value is not None}
     batch = _Batch(fields, arguments)
@@ -131,7 +151,7 @@ def attend(
         for rows in torch.tensor(all_rows).split(max(_SCORES_AT_ONCE // (fields.heads * k.shape[1]), 1)):
             chosen = wanted[rows].to(device)
             at = batch.position(b, chosen)
-            s = _by_kv_head(batch.q[chosen].double().transpose(0, 1), k.mT) * arguments.get("scale", fields.scale)
+            s = _by_kv_head(batch.queries(chosen, at.q_pos), k.mT) * arguments.get("scale", fields.scale)
             s = score(s, at).double() if score else s
             if "indices" in arguments:
                 weight = _log_multiplicity(arguments["indices"].flatten(0, -2)[chosen], k.shape[1])

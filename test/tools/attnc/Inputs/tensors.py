@@ -1,6 +1,7 @@
 """Writes and prints safetensors files for the tests, with no library that could share a fault with attnc.
 
-make FILE NAME:DTYPE:SHAPE:VALUES...   values are spread evenly: 0,1 is half zeros, then half ones
+make FILE NAME:DTYPE:SHAPE:VALUES...   values are spread evenly: 0,1 is half zeros, then half ones;
+                                       `normal` draws them at random, always the same
 raw FILE HEADER BYTES                  any header, then that many bytes
 show FILE                              runs of equal values, to three digits
 """
@@ -8,11 +9,13 @@ show FILE                              runs of equal values, to three digits
 import itertools
 import json
 import math
+import random
 import struct
 import sys
 from pathlib import Path
 
-CODES = {"F16": "e", "F32": "f", "F64": "d", "I8": "b", "I32": "i", "I64": "q"}
+CODES = {"F16": "e", "F32": "f", "F64": "d", "I8": "b", "I32": "i", "I64": "q", "U8": "B"}
+CODES |= {"BF16": "H", "F8_E4M3": "B", "F8_E5M2": "B"}  # given and shown as bits
 
 
 def write(path, header, data):
@@ -24,7 +27,8 @@ def make(path, *tensors):
     for tensor in tensors:
         name, dtype, extents, listed = tensor.split(":")
         shape = [int(extent) for extent in extents.split("x") if extent]
-        values, count = json.loads(f"[{listed}]"), math.prod(shape)
+        count, draws = math.prod(shape), random.Random(name)
+        values = [draws.gauss(0, 1) for _ in range(count)] if listed == "normal" else json.loads(f"[{listed}]")
         packed = struct.pack(f"<{count}{CODES[dtype]}", *(values[i * len(values) // count] for i in range(count)))
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(packed)]}
         data += packed
