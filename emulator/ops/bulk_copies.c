@@ -108,6 +108,11 @@ void emulate_tensor_store(Thread *t) {
 
 void emulate_tensor_map_prefetch(Thread *t) { tensor_map_at(t, t->frame.in[0].l); }
 
+void emulate_bulk_prefetch(Thread *t) {
+  if (t->frame.in[0].l % CHUNK_BYTES || t->frame.in[1].i % CHUNK_BYTES)
+    thread_fault(t, "misaligned: a bulk prefetch's address and size are multiples of %d", CHUNK_BYTES);
+}
+
 void emulate_bulk_load(Thread *t) {
   const Slot *in = t->frame.in;
   uint32_t bytes = in[2].i;

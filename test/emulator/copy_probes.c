@@ -50,6 +50,7 @@ static void build_bulk(const Kernel *k) {
   Value to = mad(sub(THREADS - 1, k->thread), BULK_BYTES, k->shared),
         from = add(k->in, mul(k->thread, BULK_BYTES));
   hw(k->b, MBARRIER_EXPECT, .in = {barrier, literal(BULK_BYTES)});
+  hw(k->b, BULK_PREFETCH, .in = {from, literal(BULK_BYTES)});
   hw(k->b, BULK_LOAD, .in = {to, from, literal(BULK_BYTES), barrier, policy});
   hw(k->b, MBARRIER_WAIT, .in = {barrier, literal(0)});
   shared_to_output(k, THREADS * BULK_BYTES);
