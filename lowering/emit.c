@@ -6,7 +6,8 @@
 #include "lowering/schedules/schedules.h"
 
 static const ScheduleBody schedules[] = {[SCHEDULE_STREAMING] = streaming_schedule,
-                                         [SCHEDULE_HOPPER] = hopper_schedule};
+                                         [SCHEDULE_HOPPER] = hopper_schedule,
+                                         [SCHEDULE_LATENT] = latent_schedule};
 
 static bool emit_attention(Operation *operation) {
   if (!plan_read(operation->ir, &operation->plan))

@@ -4,7 +4,6 @@
 #include "lowering/parts/numbers.h"
 
 enum { INT8_LARGEST = 127, NIBBLE_LARGEST = 15, Q4_ZERO = 8 };
-enum { MLA_LATENT = 512, MLA_GROUP = 128, MLA_TAIL_AT = MLA_LATENT + 4 * MLA_LATENT / MLA_GROUP };
 
 RowLayout row_layout(int dim, Value lane) {
   int lanes = 1;

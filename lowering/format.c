@@ -2,7 +2,7 @@
 
 #include "lowering/parts/numbers.h"
 
-enum { BLOCK_ELEMENTS = 32, BLOCK_SCALE_BYTES = 2, AFFINE_BYTES = 4, MLA_ROW_BYTES = 656 };
+enum { BLOCK_ELEMENTS = 32, BLOCK_SCALE_BYTES = 2, AFFINE_BYTES = 4 };
 
 // f16 constants, twice in a word. Below 2048, the low bits of 1024 + n are n itself.
 enum { F16_1024 = 0x64006400, F16_SIXTEENTH = 0x2c002c00 };
@@ -90,7 +90,8 @@ static const FormatInfo formats[FORMAT_COUNT] = {
                      encode_int4},
     [FORMAT_Q8_0] = {ATTNC_U8, 8, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, false, unpack_int8, encode_q8},
     [FORMAT_Q4_0] = {ATTNC_U8, 4, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, true, unpack_q4, encode_q4},
-    [FORMAT_FP8_MLA] = {ATTNC_U8, 8, COEFFICIENTS_NONE, OPERAND_BF16, 1, false, unpack_e4m3, encode_mla},
+    [FORMAT_FP8_MLA] = {ATTNC_U8, 8, COEFFICIENTS_GROUP_SCALES, OPERAND_BF16, 1, false, unpack_e4m3,
+                        encode_mla},
 };
 
 const FormatInfo *format_info(FormatKind kind) { return &formats[kind]; }
@@ -114,11 +115,17 @@ static int coefficient_bytes_before(Format format, int element) {
   }
 }
 
+bool format_in_tail(Format format, int element) {
+  return formats[format.kind].coefficients == COEFFICIENTS_GROUP_SCALES && element >= MLA_LATENT;
+}
+
+static int tail_offset(int element) { return MLA_TAIL_AT + 2 * (element - MLA_LATENT); }
+
 Storage format_storage(const Fields *fields, Format format, int dim) {
   const FormatInfo *info = &formats[format.kind];
   bool affine = info->coefficients == COEFFICIENTS_AFFINE_BESIDE;
-  int row_bytes = format.kind == FORMAT_FP8_MLA
-                      ? MLA_ROW_BYTES
+  int row_bytes = format_in_tail(format, dim)
+                      ? tail_offset(dim)
                       : dim * info->bits / 8 + coefficient_bytes_before(format, dim - 1);
   return (Storage){
       .dtype = info->dtype,
@@ -138,6 +145,8 @@ int format_unit_elements(Format format) { return 8 * VECTOR_BYTES / int_min(form
 
 int format_unit_offset(Format format, int unit) {
   int element = unit * format_unit_elements(format);
+  if (format_in_tail(format, element))
+    return tail_offset(element);
   return element * formats[format.kind].bits / 8 + coefficient_bytes_before(format, element);
 }
 
@@ -158,6 +167,8 @@ int format_group_elements(Format format, int dim) {
     return dim / format.groups;
   case COEFFICIENTS_BLOCK_SCALE:
     return BLOCK_ELEMENTS;
+  case COEFFICIENTS_GROUP_SCALES:
+    return MLA_GROUP;
   default:
     return 0;
   }

@@ -11,6 +11,14 @@
 #include "runtime/include/attnc.h"
 
 enum { MAX_UNPACKED_PAIRS = 4 };
+// A row of fp8_mla: MLA_LATENT numbers in groups, each group's scale, and a *tail* of bf16 elements that have
+// none. A unit of the tail has as many elements as the others, and so twice their bytes.
+enum {
+  MLA_LATENT = 512,
+  MLA_GROUP = 128,
+  MLA_GROUPS = MLA_LATENT / MLA_GROUP,
+  MLA_TAIL_AT = MLA_LATENT + 4 * MLA_GROUPS
+};
 
 // What turns a stored number into its value.
 typedef enum {
@@ -19,6 +27,7 @@ typedef enum {
   COEFFICIENTS_AFFINE_BESIDE, // a word of f16 scale and shift in such a tensor
   COEFFICIENTS_AFFINE_HEADER, // such a word for each group, at the head of the row
   COEFFICIENTS_BLOCK_SCALE,   // an f16 scale in front of every 32 elements
+  COEFFICIENTS_GROUP_SCALES,  // f32 scales between the numbers and the tail
 } Coefficients;
 
 typedef struct {
@@ -53,6 +62,7 @@ attnc_dtype tensor_dtype(Dtype dtype);
 // Coefficients lie among the elements, so units need not be aligned.
 bool format_is_packed(Format format);
 int format_unit_elements(Format format);
+bool format_in_tail(Format format, int element);
 int format_unit_offset(Format format, int unit);
 // Pair `pair` of halfword h of a unit is the row's element format_element(...) + h * format_halfword_step.
 int format_element(Format format, int unit, int pair);

@@ -6,7 +6,7 @@
 
 #include <mlir-c/IR.h>
 
-typedef enum { SCHEDULE_NONE, SCHEDULE_STREAMING, SCHEDULE_HOPPER } Schedule;
+typedef enum { SCHEDULE_NONE, SCHEDULE_STREAMING, SCHEDULE_HOPPER, SCHEDULE_LATENT } Schedule;
 
 // A call runs one of `decode` and `draft` for the sequences whose query rows fit it, and `prefill` for the
 // rest.
@@ -28,7 +28,7 @@ typedef struct {
   int gang;           // the most teams that walk the same keys of neighbouring heads
   int shared_queries; // Q's fragments stay in shared memory
 
-  // Hopper
+  // Hopper and latent
   int consumers; // warpgroups that multiply
   int query_stages;
   int box_rows; // keys in one bulk copy; 0: the threads copy
@@ -37,6 +37,8 @@ typedef struct {
       input_bytes; // tiles of the score's streamed input in flight, and the size of its elements
   int single_tile; // the mask leaves no item more than one
   int ping_pong;
+  int prefetch;         // how many tiles ahead a decode's keys are fetched into L2; 0: they are not
+  int overlaps_softmax; // latent: a warpgroup weighs its tile while it adds the other's
 } KernelPlan;
 
 // How the scheduler cuts a batch's decodes, in steps: the time that a block takes for a tile in each team.
@@ -65,6 +67,11 @@ const char *role_name(Role role);
 void plan_write(MlirOperation operation, const Plan *plan);
 // False, with a diagnostic, if the operation has no whole plan.
 bool plan_read(MlirOperation operation, Plan *plan);
+
+// Whether the contract asks no more of the results than bf16 gives.
+static inline bool has_bf16_bound(const Fields *fields) {
+  return fields->dtype == DTYPE_BF16 || fields->out_dtype == DTYPE_BF16;
+}
 
 static inline int group_size(const Fields *fields) { return fields->heads / fields->kv_heads; }
 // A sequence's queries are packed as rows, token by token. With `topk` no item holds two tokens.

@@ -41,6 +41,11 @@ Plane slab_plane(int *size, int rows, int row_bytes) {
   return place(size, plane, false);
 }
 
+Plane slab_columns(const Plane *plane, int first, int count) {
+  int size = plane->offset + 2 * first * plane->rows;
+  return slab_plane(&size, plane->rows, 2 * count);
+}
+
 static Value unskewed_address(const Plane *plane, Value stage, Value row, Value byte) {
   int run = plane->swizzle_bytes;
   Value start = mad(row, plane->pitch ? plane->pitch : LINE_BYTES, add(stage, plane->offset));

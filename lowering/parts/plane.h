@@ -25,6 +25,10 @@ Plane loose_plane(int *size, int rows, int row_bytes, int alignment);
 Plane scalar_plane(int *size, int rows, int bytes);
 Plane slab_plane(int *size, int rows, int row_bytes);
 
+enum { SLAB_ELEMENTS = LINE_BYTES / 2 };
+// Whole slabs of such a plane of 16-bit elements, as a plane of their own.
+Plane slab_columns(const Plane *plane, int first, int count);
+
 // The threads that copy together: whole warps.
 typedef struct {
   Value thread;

@@ -98,6 +98,32 @@ static Value across_peers(const Softmax *softmax, Arith op, Value x) {
   return x;
 }
 
+// These two give what the weighted values so far must be multiplied by.
+static Value move_top(const Softmax *softmax, int row, Value top) {
+  Value drop = sub(get(softmax->tops[row]), top);
+  Value kept = exp2_of(softmax->k->b, mul(drop, softmax->tops_are_natural ? M_LOG2E : 1));
+  set(softmax->tops[row], top);
+  set(softmax->sums[row], mul(get(softmax->sums[row]), kept));
+  return kept;
+}
+
+static Value move_value_power(const Softmax *softmax, Value power) {
+  Value kept = mul(get(softmax->value_power), inverse_power(power, 0));
+  set(softmax->value_power, power);
+  return kept;
+}
+
+Rescale softmax_follow(const Softmax *softmax, const Value *tops, Value value_power) {
+  Value for_scales = softmax->scales_values ? move_value_power(softmax, value_power) : const_f32(1);
+  Rescale rescale = {.needed = const_bool(false)};
+  for (int r = 0; r < softmax->layout->row_count; r++) {
+    rescale.factors[r] = mul(move_top(softmax, r, tops[r]), for_scales);
+    rescale.needed = either(rescale.needed, ne(rescale.factors[r], 1.0));
+  }
+  rescale.needed = vote_any(softmax->k->b, rescale.needed);
+  return rescale;
+}
+
 // Raises the references that this tile outgrows. Each row decides alone: the vote only skips the work.
 static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const Value *highest) {
   const Kernel *k = softmax->k;
@@ -117,18 +143,13 @@ static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const 
   IF (b, rescale.needed) {
     Value for_scales = const_f32(1);
     if (facts->value_scales) {
-      Value old = get(softmax->value_power);
-      Value power = maximum(old, power_of_two_below(across_peers(softmax, ARITH_MAX, largest_scale)));
-      for_scales = mul(old, inverse_power(power, 0));
-      set(softmax->value_power, power);
+      Value power = power_of_two_below(across_peers(softmax, ARITH_MAX, largest_scale));
+      for_scales = move_value_power(softmax, maximum(get(softmax->value_power), power));
     }
     for (int r = 0; r < rows; r++) {
       Value top = across_peers(softmax, ARITH_MAX, highest[r]);
       top = choose(gt(top, add(tops[r], HEADROOM / to_powers)), top, tops[r]);
-      Value kept = exp2_of(b, mul(sub(tops[r], top), to_powers));
-      set(softmax->tops[r], top);
-      set(softmax->sums[r], mul(get(softmax->sums[r]), kept));
-      set(factors[r], mul(kept, for_scales));
+      set(factors[r], mul(move_top(softmax, r, top), for_scales));
     }
   }
   for (int r = 0; r < rows; r++)
@@ -146,6 +167,7 @@ Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) 
   HookTile tile = hook_tile(softmax, facts, softmax->score_rows);
   ScoreForm form = score_tile(k->hooks, &tile, elements, facts->streamed);
   softmax->tops_are_natural = form.unbounded;
+  softmax->scales_values = facts->value_scales;
   for (int i = 0; i < rows * keys && form.unbounded; i++)
     elements[i] = mad(elements[i], form.gain, form.offsets[i / keys]);
   apply_mask(softmax, facts, elements);
@@ -185,7 +207,7 @@ RowTotals softmax_totals(const Softmax *softmax, int row) {
                       softmax->value_factor};
   if (!softmax->tops_are_natural)
     totals.top = choose(eq(totals.sum, 0.0), NO_SCORE, mul(totals.top, M_LN2));
-  if (has_token_scales(softmax->k->fields, SIDE_V))
+  if (softmax->scales_values)
     totals.value_factor = mul(totals.value_factor, mul(get(softmax->value_power), ldexp(1, 1 - SCALE_BITS)));
   return totals;
 }

@@ -27,7 +27,9 @@ typedef struct {
   Var *tops, *sums;
   Var value_power; // a power of two at least half of every V scale so far
   Value value_factor;
+  // softmax_step sets these
   bool tops_are_natural; // else they are in powers of two
+  bool scales_values;
 } Softmax;
 
 typedef struct {
@@ -47,6 +49,9 @@ Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, 
                      Value kv_head, Value scale);
 // Replaces a tile's dot products by weights below 2^15, V's scales included.
 Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements);
+// Moves to the references that another softmax of the same rows has reached, so that its weights can be
+// added.
+Rescale softmax_follow(const Softmax *softmax, const Value *tops, Value value_power);
 
 typedef struct {
   Value top, sum;     // as in a Part

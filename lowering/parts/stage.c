@@ -77,10 +77,14 @@ void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const 
     if (stage->sides[s].scales.bytes)
       cache_copy(k, &stage->sides[s].scales, at, crew, tile, side_scales(k, s), kv_head);
   }
-  int keys = stage->sides[SIDE_K].rows.rows;
+  selected_copy(k, add(at, stage->selected), crew.thread, tile);
+}
+
+void selected_copy(const Kernel *k, Value at, Value thread, const TileKeys *tile) {
+  int keys = tile->finder->plan->keys;
   for (int first = 0; first < keys && k->fields->topk; first += WARP)
-    store_shared(k->b, lt(crew.thread, int_min(keys - first, WARP)),
-                 add(mad(crew.thread, 4, at), stage->selected + 4 * first), tile->keys[first / WARP]);
+    store_shared(k->b, lt(thread, int_min(keys - first, WARP)), add(mad(thread, 4, at), 4 * first),
+                 tile->keys[first / WARP]);
 }
 
 Value *token_scales(const Kernel *k, const StageSide *side, Value at, Value first, const int *offsets,

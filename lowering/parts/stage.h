@@ -28,6 +28,9 @@ void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const 
 void cache_copy(const Kernel *k, const Plane *plane, Value at, Crew crew, const TileKeys *tile,
                 const CacheTensor *tensor, Value kv_head);
 
+// With `topk`, a crew's first warp stores each key's index.
+void selected_copy(const Kernel *k, Value at, Value thread, const TileKeys *tile);
+
 const CacheTensor *side_tensor(const Kernel *k, Side side);
 const CacheTensor *side_scales(const Kernel *k, Side side);
 bool has_token_scales(const Fields *fields, Side side);

@@ -5,7 +5,7 @@ static const FormatInfo *info_of(const StageSide *side) { return format_info(sid
 RowUnits row_units(const StageSide *side) {
   int elements = format_unit_elements(side->format);
   RowUnits row = {.first_unit = side->first / elements, .pairs_per_unit = elements / 8};
-  if (row.pairs_per_unit == 1)
+  if (row.pairs_per_unit == 1 || has_group_scales(side)) // two units are read together, in one group
     row.first_unit -= row.first_unit % 2;
   row.fragments = int_ceil_div(
       (int_ceil_div(side->first + side->elements, elements) - row.first_unit) * row.pairs_per_unit, 2);
@@ -27,6 +27,20 @@ Value read_coefficients(const Kernel *k, const StageSide *side, Value at, Value 
   const Plane *plane = side->scales.bytes ? &side->scales : &side->rows;
   Value address = plane_address(k, plane, at, key, mul(group, format_coefficient_step(side->format)));
   return load_shared_words(k->b, ALWAYS, address, has_shift(side) ? 4 : 2, NULL);
+}
+
+bool has_group_scales(const StageSide *side) {
+  return info_of(side)->coefficients == COEFFICIENTS_GROUP_SCALES;
+}
+
+Value read_group_scale(const Kernel *k, const StageSide *side, Value at, Value key, int group) {
+  if (format_in_tail(side->format, group * MLA_GROUP))
+    return const_f32(1);
+  return as_f32(load_shared(k->b, plane_address(k, &side->rows, at, key, const_i32(MLA_LATENT + 4 * group))));
+}
+
+static bool is_tail(const StageSide *side, int unit) {
+  return format_in_tail(side->format, unit * format_unit_elements(side->format));
 }
 
 // `bytes` of a unit, `lane_byte` into it. Past the row's end a packed format gives zeros, as padding does.
@@ -55,8 +69,8 @@ static void read_matrices(const Kernel *k, const StageSide *side, Value at, int 
     *(units_first ? &words[i % 2][i / 2] : &words[i / 2][i % 2]) = matrices[i];
 }
 
-// pairs[pair][term] of one word, or of an f32 format's two.
-static void unpack(const Kernel *k, const StageSide *side, const Value *words, int terms,
+// pairs[pair][term] of one word, or of the two that f32 and a tail have.
+static void unpack(const Kernel *k, const StageSide *side, int unit, const Value *words, int terms,
                    Value pairs[][MAX_TERMS]) {
   const FormatInfo *info = info_of(side);
   Value unpacked[MAX_UNPACKED_PAIRS] = {words[0]};
@@ -64,8 +78,12 @@ static void unpack(const Kernel *k, const StageSide *side, const Value *words, i
     split_pair(k->b, info->operand, as_f32(words[0]), as_f32(words[1]), terms, pairs[0]);
     return;
   }
-  if (info->unpack)
+  if (is_tail(side, unit)) {
+    unpacked[0] = low_halves(k->b, words[0], words[1]);
+    unpacked[1] = high_halves(k->b, words[0], words[1]);
+  } else if (info->unpack) {
     info->unpack(k->b, k->operation->target, info->operand, words[0], unpacked);
+  }
   for (int p = 0; p < 16 / info->bits; p++)
     pairs[p][0] = unpacked[p];
 }
@@ -89,9 +107,12 @@ int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, i
                           plane_address_past(k, &side->rows, at, g, mul(c, 8), first_key + 8 * half,
                                              format_unit_offset(side->format, unit + u)),
                           8, words);
+      else if (is_tail(side, unit + u))
+        for (int i = 0; i < 2; i++)
+          words[i] = read_packed(k, side, at, key, unit + u, mad(c, 8, 4 * i), 4);
       else
         words[0] = read_packed(k, side, at, key, unit + u, mul(c, 4), 4);
-      unpack(k, side, words, info->terms, pairs);
+      unpack(k, side, unit + u, words, info->terms, pairs);
       for (int p = 0, pair = u * row.pairs_per_unit; p < row.pairs_per_unit; p++, pair++)
         for (int term = 0; term < info->terms; term++)
           fragments[pair / 2].terms[term][pair % 2 * 2 + half] = pairs[p][term];
@@ -130,6 +151,7 @@ int read_values(const Kernel *k, const StageSide *side, Value at, int first_key,
   for (int u = 0; u < units; u++)
     for (int half = 0; half < 2; half++) {
       Value keys[2], words[2], pairs[MAX_UNPACKED_PAIRS][MAX_TERMS];
+      int bytes = is_tail(side, unit + u) ? 4 : 2;
       for (int i = 0; i < 2; i++) {
         keys[i] = add(mul(c, 2), first_key + 8 * half + i);
         if (by_matrix)
@@ -139,12 +161,12 @@ int read_values(const Kernel *k, const StageSide *side, Value at, int first_key,
                                                           first_key + 8 * half,
                                                           format_unit_offset(side->format, unit + u)));
         else
-          words[i] = read_packed(k, side, at, keys[i], unit + u, mul(g, 2), 2);
+          words[i] = read_packed(k, side, at, keys[i], unit + u, mul(g, bytes), bytes);
       }
-      if (format_is_packed(side->format))
+      if (format_is_packed(side->format) && !is_tail(side, unit + u))
         words[0] = low_halves(k->b, words[0], words[1]);
-      unpack(k, side, words, terms, pairs);
-      if (format_group_elements(side->format, side->dim))
+      unpack(k, side, unit + u, words, terms, pairs);
+      if (format_group_elements(side->format, side->dim) && !has_group_scales(side))
         apply_coefficients(k, side, at, keys, unit + u, pairs);
       for (int p = 0, pair = u * row.pairs_per_unit; p < row.pairs_per_unit; p++, pair++)
         for (int term = 0; term < terms; term++)

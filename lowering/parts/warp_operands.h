@@ -29,3 +29,6 @@ int read_values(const Kernel *k, const StageSide *side, Value at, int first_key,
 // The word that starts with the f16 scale of group `group` of a key's row.
 Value read_coefficients(const Kernel *k, const StageSide *side, Value at, Value key, Value group);
 bool has_shift(const StageSide *side);
+// With COEFFICIENTS_GROUP_SCALES, which are left out of V's fragments too. The tail's is 1.
+bool has_group_scales(const StageSide *side);
+Value read_group_scale(const Kernel *k, const StageSide *side, Value at, Value key, int group);

@@ -238,7 +238,9 @@ static void add_key_group(const WarpProducts *products, Value at, int first_key,
   const ScoreLayout *layout = &products->layout;
   for (int half = 0; half < 2; half++) {
     Value coefficients[2] = {const_f32(1)}, key = add(layout->lane_key, first_key + 8 * half);
-    if (format_group_elements(side->format, side->dim))
+    if (has_group_scales(side))
+      coefficients[0] = read_group_scale(k, side, at, key, group);
+    else if (format_group_elements(side->format, side->dim))
       unpack_pair(k->b, OPERAND_F16, read_coefficients(k, side, at, key, const_i32(group)), coefficients);
     for (int r = 0; r < layout->row_count; r++) {
       int index = r / 2 * 4 + half * 2 + r % 2;
@@ -258,7 +260,7 @@ Value *warp_dot_products(const WarpProducts *products, Value at) {
   int size = key_group_elements(side), key_tiles = products->plan->keys / MMA_KEYS,
       per_tile = 2 * 4 * row_tiles(products);
   Value *dots = zeros(k, layout->row_count * layout->key_count),
-        *sums = zeros(k, side->dim / size * key_tiles * per_tile);
+        *sums = zeros(k, int_ceil_div(side->dim, size) * key_tiles * per_tile);
   for (int unit = 0; unit < row.units; unit += 2)
     for (int tile = 0; tile < key_tiles; tile++) {
       Fragment keys[MAX_UNIT_FRAGMENTS];
@@ -300,17 +302,31 @@ static void transpose_weights(const WarpProducts *products, const Value *weights
 }
 
 // With several terms the sums are f32's: each step's are formed apart and added with proper rounding.
-static void add_value_step(const WarpProducts *products, const Fragment *values, Operand operand, int terms,
-                           Value turned[][MAX_ROW_TILES][2], Value *sums) {
+static void add_value_step(const WarpProducts *products, const Fragment *values, const FormatInfo *info,
+                           int terms, Value turned[][MAX_ROW_TILES][2], Value *sums) {
   const Kernel *k = products->k;
   for (int tile = 0; tile < row_tiles(products); tile++, sums += 4) {
     Value *step = terms > 1 ? zeros(k, 4) : sums;
     for (int order = terms - 1; order >= 0; order--)
-      for (int term = 0; term <= order; term++)
-        multiply_add(k->b, operand, values->terms[order - term], turned[term][tile], step);
+      for (int term = int_max(order + 1 - info->terms, 0); term <= order; term++)
+        multiply_add(k->b, info->operand, values->terms[order - term], turned[term][tile], step);
     for (int i = 0; i < 4 && terms > 1; i++)
       sums[i] = add(sums[i], step[i]);
   }
+}
+
+// Scales that V's operand cannot hold exactly go into the weights, of the 16 keys from `first_key`.
+static Value *scaled_weights(const WarpProducts *products, Value at, const Value *weights, int first_key,
+                             int group) {
+  const ScoreLayout *layout = &products->layout;
+  Value *scaled = NEW_VALUES(products->k, layout->row_count * layout->key_count);
+  for (int key = first_key; key < first_key + MMA_KEYS; key += 8) {
+    Value scale =
+        read_group_scale(products->k, &products->stage->sides[SIDE_V], at, add(layout->lane_key, key), group);
+    for (int i = key / 8; i < layout->row_count * layout->key_count; i += layout->key_count)
+      scaled[i] = mul(weights[i], scale);
+  }
+  return scaled;
 }
 
 void warp_add_values(const WarpProducts *products, Value at, const Rescale *rescale, const Value *weights) {
@@ -318,19 +334,25 @@ void warp_add_values(const WarpProducts *products, Value at, const Rescale *resc
   const StageSide *side = &products->stage->sides[SIDE_V];
   const FormatInfo *info = format_info(side->format.kind);
   RowUnits row = row_units(side);
-  int terms = int_min(info->terms, 2);
+  int terms = int_min(info->terms, 2), unit_elements = format_unit_elements(side->format);
+  int weight_terms = has_group_scales(side) && !has_bf16_bound(k->fields) ? 2 : terms;
   IF (k->b, rescale->needed)
     for (int i = 0; i < products->sum_count; i++)
       set(products->sums[i], mul(get(products->sums[i]), rescale->factors[row_of_sum(products, i)]));
   Value *sums = get_all(k, products->sums, products->sum_count);
   for (int first_key = 0; first_key < products->plan->keys; first_key += MMA_KEYS) {
     Value turned[MAX_TERMS][MAX_ROW_TILES][2];
-    transpose_weights(products, weights, first_key, info->operand, terms, turned);
     for (int unit = 0; unit < row.units; unit += 2) {
+      int element = (row.first_unit + unit) * unit_elements;
+      if (has_group_scales(side) && (unit == 0 || element % MLA_GROUP == 0))
+        transpose_weights(products, scaled_weights(products, at, weights, first_key, element / MLA_GROUP),
+                          first_key, info->operand, weight_terms, turned);
+      else if (unit == 0)
+        transpose_weights(products, weights, first_key, info->operand, terms, turned);
       Fragment values[MAX_UNIT_FRAGMENTS];
       int count = read_values(k, side, at, first_key, unit, terms, values);
       for (int i = 0; i < count; i++)
-        add_value_step(products, &values[i], info->operand, terms, turned,
+        add_value_step(products, &values[i], info, weight_terms, turned,
                        sums + (unit * row.pairs_per_unit / 2 + i) * row_tiles(products) * 4);
     }
   }

@@ -32,15 +32,15 @@ static Value *through(const Kernel *k, HwOp op, const Value *values, int count, 
   return results;
 }
 
-Pending start_dot_products(const Kernel *k, Operand operand, const Plane *queries, Value queries_at,
-                           const Plane *keys, Value keys_at) {
-  Pending dots = {NULL, keys->rows / 2};
+Pending add_dot_products(const Kernel *k, Operand operand, Pending dots, const Plane *queries,
+                         Value queries_at, const Plane *keys, Value keys_at) {
+  dots.count = keys->rows / 2;
   through(k, HW_WGMMA_FENCE, NULL, 0, 0);
-  for (int step = 0; step < int_ceil_div(k->fields->head_dim, WGMMA_DEPTH); step++) {
+  for (int step = 0; step < int_ceil_div(keys->row_bytes, SECTOR_BYTES); step++) {
     Value a = descriptor(queries, queries_at, step_offset(queries, step)), *sums = NEW_VALUES(k, dots.count);
     hw(k->b, WGMMA_SS, .in = {a, descriptor(keys, keys_at, step_offset(keys, step))}, .rest = dots.values,
-       .rest_count = step ? dots.count : 0, .imm = {operand, keys->rows, step > 0}, .out = sums,
-       .out_count = dots.count);
+       .rest_count = dots.values ? dots.count : 0, .imm = {operand, keys->rows, dots.values != NULL},
+       .out = sums, .out_count = dots.count);
     dots.values = sums;
   }
   hw(k->b, WGMMA_COMMIT, .imm = {0});
@@ -49,7 +49,7 @@ Pending start_dot_products(const Kernel *k, Operand operand, const Plane *querie
 
 Pending start_weighted_values(const Kernel *k, Operand operand, Value *sums, Value *weights,
                               const Plane *values, Value values_at) {
-  int columns = k->fields->value_dim, count = columns / 2;
+  int columns = values->row_bytes / 2, count = columns / 2;
   weights = through(k, HW_PIN, weights, values->rows / 4, 0);
   sums = through(k, HW_WGMMA_FENCE, sums, count, 0);
   for (int key = 0; key < values->rows; key += WGMMA_DEPTH, weights += 4) {
@@ -87,6 +87,12 @@ Value *weights_as_operand(const Kernel *k, Operand operand, const Value *weights
     words[i / 2] =
         pack_pair(k->b, operand, weights[place_by_rows(i, count)], weights[place_by_rows(i + 1, count)]);
   return words;
+}
+
+void rescale_sums(const Kernel *k, const Rescale *rescale, const Var *sums, int count) {
+  IF (k->b, rescale->needed)
+    for (int i = 0; i < count; i++)
+      set(sums[i], mul(get(sums[i]), rescale->factors[accumulator_row(i)]));
 }
 
 // Word i of lane c of a quad changes places with word c of lane i.

@@ -16,9 +16,10 @@ typedef struct {
 // For a warp whose rows start at `first_row` of the item.
 ScoreLayout warpgroup_layout(const Kernel *k, Value first_row, int keys);
 
-// Q K'. `queries_at` is the address that the warpgroup's first row would have as row 0 of its plane.
-Pending start_dot_products(const Kernel *k, Operand operand, const Plane *queries, Value queries_at,
-                           const Plane *keys, Value keys_at);
+// dots + Q K', where `dots` may be all zeros for none. `queries_at` is the address that the warpgroup's first
+// row would have as row 0 of its plane.
+Pending add_dot_products(const Kernel *k, Operand operand, Pending dots, const Plane *queries,
+                         Value queries_at, const Plane *keys, Value keys_at);
 // sums + P V, with P as weights_as_operand gives it.
 Pending start_weighted_values(const Kernel *k, Operand operand, Value *sums, Value *weights,
                               const Plane *values, Value values_at);
@@ -29,6 +30,7 @@ Value *await_product(const Kernel *k, Pending pending, int later);
 Value *by_rows(const Kernel *k, const Value *accumulators, int count);
 Value *weights_as_operand(const Kernel *k, Operand operand, const Value *weights, int keys);
 static inline int accumulator_row(int index) { return index / 2 % 2; }
+void rescale_sums(const Kernel *k, const Rescale *rescale, const Var *sums, int count);
 
 // One of the thread's two rows: `count` values, of the columns that it holds, as elements of `dtype`.
 void store_row(const Kernel *k, Value guard, Value address, Dtype dtype, const Value *values, int count);

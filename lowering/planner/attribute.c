@@ -26,7 +26,8 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
                                           KERNEL(query_stages),
                                           KERNEL(box_rows),
                                           KERNEL(ping_pong),
-
+                                          KERNEL(prefetch),
+                                          KERNEL(overlaps_softmax),
                                           KERNEL(producer_registers),
                                           KERNEL(resident),
                                           KERNEL(input_stages),
@@ -41,8 +42,8 @@ static const PlanField append_fields[] = {{"heads", offsetof(AppendPlan, heads)}
 _Static_assert(sizeof(KernelPlan) == sizeof(int) * (COUNT_OF(kernel_fields) + 1),
                "every field but `schedule` has a row");
 
-static const char *const schedule_names[] = {[SCHEDULE_STREAMING] = "streaming",
-                                             [SCHEDULE_HOPPER] = "hopper"};
+static const char *const schedule_names[] = {
+    [SCHEDULE_STREAMING] = "streaming", [SCHEDULE_HOPPER] = "hopper", [SCHEDULE_LATENT] = "latent"};
 
 const char *role_name(Role role) {
   static const char *const names[ROLE_COUNT] = {"decode", "draft", "prefill"};

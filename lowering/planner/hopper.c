@@ -26,14 +26,19 @@ static int band_keys(const Planner *p, const KernelPlan *plan, int key_step) {
   return narrow ? (int)p->facts.most_keys + tokens + key_step - 1 : 0;
 }
 
+int choose_box_rows(const Planner *p, const KernelPlan *plan) {
+  const Fields *fields = p->fields;
+  int box = fields->page_size ? greatest_common_divisor(fields->page_size, plan->key_step) : plan->keys;
+  bool possible = box % 8 == 0 && !hopper_widens(fields) && !fields->topk;
+  return chosen(p->choices, "prefill", "bulk", FLAG, true) && possible ? box : 0;
+}
+
 static void size_hopper(const Planner *p, KernelPlan *plan) {
   const Fields *fields = p->fields;
   plan->key_step = choose_key_step(fields, plan->keys);
   if (plan->input_stages && plan->key_step % STREAM_KEY_STEP)
     plan->key_step = STREAM_KEY_STEP;
-  int box = fields->page_size ? greatest_common_divisor(fields->page_size, plan->key_step) : plan->keys;
-  plan->box_rows =
-      chosen(p->choices, "prefill", "bulk", FLAG, true) && box % 8 == 0 && !hopper_widens(fields) ? box : 0;
+  plan->box_rows = choose_box_rows(p, plan);
   int band = band_keys(p, plan, plan->key_step);
   plan->single_tile = band && band <= plan->keys;
   plan->shared_bytes = hopper_shared_bytes(fields, plan);

@@ -5,8 +5,6 @@
 #include "lowering/planner/planner.h"
 
 static const char *unsupported(const Fields *fields) {
-  if (fields->k_format.kind == FORMAT_FP8_MLA || fields->v_format.kind == FORMAT_FP8_MLA)
-    return "no schedule reads the format fp8_mla";
   if (fields->topk && fields->dropout > 0)
     return "dropout draws its numbers for runs of neighbouring keys, which `select = topk` does not have";
   return NULL;
@@ -30,6 +28,26 @@ static AppendPlan plan_append(const Planner *p) {
                       chosen(p->choices, "append", "warps", (Allowed){1, 8, -1}, 4)};
 }
 
+// A decode has kernels of its own unless one query fills the latent schedule well enough. With `topk` no two
+// queries share keys, so one kernel serves every call.
+static bool plan_roles(Planner *p, Arena *arena, KernelPlan *kernels) {
+  enum { MOST_STREAMED_ROWS = 32, MOST_STREAMED_TOPK_ROWS = 16 };
+  bool topk = p->fields->topk, wgmma = chosen(p->choices, "prefill", "hopper", FLAG, true);
+  bool latent = wgmma && suits_latent(p);
+  bool few_rows = group_size(p->fields) <= (topk ? MOST_STREAMED_TOPK_ROWS : MOST_STREAMED_ROWS);
+  if (!latent || chosen(p->choices, "decode", "wanted", FLAG, few_rows)) {
+    if (!plan_decode(for_role(p, arena, ROLE_DECODE), &kernels[ROLE_DECODE]))
+      return false;
+    if (topk)
+      return true;
+    plan_draft(for_role(p, arena, ROLE_DRAFT), &kernels[ROLE_DECODE], &kernels[ROLE_DRAFT]);
+  }
+  for_role(p, arena, ROLE_PREFILL);
+  if (latent)
+    return plan_latent(p, &kernels[ROLE_PREFILL]);
+  return (wgmma && suits_hopper(p) ? plan_hopper : plan_streaming_prefill)(p, &kernels[ROLE_PREFILL]);
+}
+
 static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
   MlirLocation location = mlirOperationGetLocation(operation);
   const char *reason = unsupported(p->fields);
@@ -38,15 +56,7 @@ static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
   Plan plan = {.line = plan_line(p)};
   if (p->fields->append)
     plan.append = plan_append(p);
-  KernelPlan *prefill = &plan.kernels[ROLE_PREFILL];
-  bool fits = plan_decode(for_role(p, arena, ROLE_DECODE), &plan.kernels[ROLE_DECODE]);
-  if (fits && !p->fields->topk) {
-    plan_draft(for_role(p, arena, ROLE_DRAFT), &plan.kernels[ROLE_DECODE], &plan.kernels[ROLE_DRAFT]);
-    for_role(p, arena, ROLE_PREFILL);
-    bool hopper = chosen(p->choices, "prefill", "hopper", FLAG, true) && suits_hopper(p);
-    fits = hopper ? plan_hopper(p, prefill) : plan_streaming_prefill(p, prefill);
-  }
-  if (!fits)
+  if (!plan_roles(p, arena, plan.kernels))
     return report_error(location,
                         "cannot compile '%s': even its smallest tiles need more than the %d bytes of shared "
                         "memory that %s has",

@@ -37,3 +37,8 @@ bool plan_streaming_prefill(const Planner *p, KernelPlan *plan);
 
 bool suits_hopper(const Planner *p);
 bool plan_hopper(const Planner *p, KernelPlan *plan);
+// The keys in one bulk copy, once `keys` and `key_step` are fixed.
+int choose_box_rows(const Planner *p, const KernelPlan *plan);
+
+bool suits_latent(const Planner *p);
+bool plan_latent(const Planner *p, KernelPlan *plan);

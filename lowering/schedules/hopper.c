@@ -16,20 +16,33 @@ static void place_ring(HopperMemory *memory, RingName name, int slot_bytes, int 
   memory->bytes += stages * slot_bytes;
 }
 
-HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
-  HopperMemory memory = {0};
+void hopper_place_tiles(HopperMemory *memory, const Fields *fields, const KernelPlan *plan) {
   int size = 0;
-  memory.queries = slab_plane(&size, plan->rows, 2 * fields->head_dim);
-  place_ring(&memory, RING_QUERIES, size, plan->query_stages);
+  memory->queries = slab_plane(&size, plan->rows, 2 * fields->head_dim);
+  place_ring(memory, RING_QUERIES, size, plan->query_stages);
   for (Side s = 0; s < SIDE_COUNT; s++) {
-    StageSide *side = &memory.sides[s];
-    *side = side_of(fields, s);
     size = 0;
-    side->rows = slab_plane(&size, plan->keys, 2 * side->elements);
-    place_ring(&memory, RING_KEYS + s, size, plan->stages);
-    if (has_token_scales(fields, s))
-      side->scales = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
+    memory->sides[s].rows = slab_plane(&size, plan->keys, 2 * memory->sides[s].elements);
+    place_ring(memory, RING_KEYS + s, size, plan->stages);
   }
+}
+
+void hopper_place_rest(HopperMemory *memory, const KernelPlan *plan) {
+  memory->scales = memory->bytes;
+  memory->bytes += plan->stages * memory->scale_slot_bytes;
+  place_ring(memory, RING_ITEMS, NOTES_AT + VECTOR_BYTES, ITEM_STAGES);
+  for (RingName name = 0; name < RING_COUNT; name++) {
+    memory->rings[name].barriers = memory->bytes;
+    memory->bytes += ring_barrier_bytes(memory->rings[name].stages);
+  }
+}
+
+static HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
+  HopperMemory memory = {.sides = {side_of(fields, SIDE_K), side_of(fields, SIDE_V)}};
+  hopper_place_tiles(&memory, fields, plan);
+  for (Side s = 0; s < SIDE_COUNT; s++)
+    if (has_token_scales(fields, s))
+      memory.sides[s].scales = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
   if (hopper_widens(fields)) {
     memory.stored = stage_layout(fields, plan->keys);
     memory.stored_at = memory.bytes;
@@ -40,13 +53,7 @@ HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
     memory.warp_input_bytes = plan->input_stages * input_stream_tile_bytes(plan->input_bytes, plan->keys);
     memory.bytes += plan->rows / WARP_ROWS * memory.warp_input_bytes;
   }
-  memory.scales = memory.bytes;
-  memory.bytes += plan->stages * memory.scale_slot_bytes;
-  place_ring(&memory, RING_ITEMS, NOTES_AT + VECTOR_BYTES, ITEM_STAGES);
-  for (RingName name = 0; name < RING_COUNT; name++) {
-    memory.rings[name].barriers = memory.bytes;
-    memory.bytes += ring_barrier_bytes(memory.rings[name].stages);
-  }
+  hopper_place_rest(&memory, plan);
   return memory;
 }
 
@@ -70,10 +77,10 @@ Value scales_slot(const Hopper *h) {
   return ring_slot(&beside);
 }
 
-void hopper_schedule(const Work *work) {
+void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles) {
   const Kernel *k = work->k;
   const KernelPlan *plan = work->plan;
-  Hopper h = {.work = work, .k = k, .plan = plan, .memory = hopper_memory(k->fields, plan)};
+  Hopper h = {.work = work, .k = k, .plan = plan, .memory = memory};
   int group_warps = WARPGROUP / WARP;
   for (RingName name = 0; name < RING_COUNT; name++)
     h.rings[name] = ring_open(k, add(k->shared, h.memory.rings[name].offset), h.memory.rings[name].slot_bytes,
@@ -81,17 +88,23 @@ void hopper_schedule(const Work *work) {
   IF (k->b, eq(k->thread, 0)) {
     for (RingName name = 0; name < RING_COUNT; name++)
       ring_init(&h.rings[name], name == RING_ITEMS ? 1 : group_warps,
-                group_warps * (plan->consumers + (name == RING_ITEMS)));
+                group_warps *
+                    (name >= RING_KEYS ? roles.groups_per_slot : plan->consumers + (name == RING_ITEMS)));
     hw(k->b, FENCE_ASYNC, .imm = {0});
   }
   sync_threads(k->b, 0, k->threads);
 
   IF (k->b, lt(k->warp, group_warps)) {
     hw(k->b, SET_REGISTERS, .imm = {plan->producer_registers, false});
-    hopper_produce(&h);
+    hopper_produce(&h, roles.load_tile);
   }
   ELSE (k->b) {
     hw(k->b, SET_REGISTERS, .imm = {hopper_consumer_registers(plan), true});
-    hopper_consume(&h);
+    roles.consume(&h);
   }
+}
+
+void hopper_schedule(const Work *work) {
+  hopper_run(work, hopper_memory(work->k->fields, work->plan),
+             (HopperRoles){.consume = hopper_consume, .groups_per_slot = work->plan->consumers});
 }

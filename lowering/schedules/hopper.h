@@ -1,8 +1,10 @@
 // What the two sides of the Hopper schedule share. The first warpgroup only loads; each of the others
-// multiplies 64 query rows. They meet at four rings.
+// multiplies 64 query rows. They meet at four rings. The latent schedule has other multipliers in the same
+// frame.
 #pragma once
 
 #include "lowering/parts/ring.h"
+#include "lowering/parts/softmax.h"
 #include "lowering/parts/stage.h"
 #include "lowering/scheduler/key_tiles.h"
 #include "lowering/schedules/schedules.h"
@@ -16,7 +18,9 @@ typedef struct {
   Plane queries;
   StageSide sides[SIDE_COUNT]; // as 16-bit tiles. The f32 token scales of both lie beside K's slot
   int scales, scale_slot_bytes;
-  Stage stored; // where an 8-bit cache lands before it is widened
+  Plane selected; // with `topk`, each key's index, beside the scales
+  int exchange;   // between the latent schedule's consumers
+  Stage stored;   // where an 8-bit cache lands before it is widened
   int stored_at;
   int inputs, warp_input_bytes; // each consumer warp's stream of the score's input
   struct {
@@ -33,7 +37,18 @@ typedef struct {
   Ring rings[RING_COUNT];
 } Hopper;
 
-HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan);
+// Shared memory starts with Q and the tiles of the given `sides`, and ends with scales, items and barriers.
+void hopper_place_tiles(HopperMemory *memory, const Fields *fields, const KernelPlan *plan);
+void hopper_place_rest(HopperMemory *memory, const KernelPlan *plan);
+
+// Fills the next slot of both sides' rings. The whole loading warpgroup calls it.
+typedef void (*TileLoader)(const Hopper *h, const TileKeys *tile, Value kv_head);
+typedef struct {
+  TileLoader load_tile; // NULL: the usual one
+  void (*consume)(const Hopper *h);
+  int groups_per_slot; // the warpgroups that free a side's slot
+} HopperRoles;
+void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles);
 
 static inline Value item_tiles(const Item *item) { return sub(item->end_tile, item->first_tile); }
 // From the last keys to the first: the nearest keys tend to score highest, so little is rescaled after them.
@@ -41,5 +56,13 @@ KeyTile hopper_tile(const Hopper *h, const Item *item, Value step);
 // Beside the slot at the cursor of the ring of keys.
 Value scales_slot(const Hopper *h);
 
-void hopper_produce(const Hopper *h);
+void hopper_produce(const Hopper *h, TileLoader load_tile);
+// While the loader holds K's slot.
+void hopper_note_selected(const Hopper *h, const TileKeys *tile);
+
 void hopper_consume(const Hopper *h);
+// A consumer's LOOP starts with the first, which leaves it after the last item and gives the item's slot. The
+// second ends it, and writes the thread's sums, of the columns of O from `first_column`.
+Value hopper_next_item(const Hopper *h, Item *item);
+void hopper_finish_item(const Hopper *h, Value slot, const Softmax *softmax, const Var *variables,
+                        int sum_count, Value first_column);

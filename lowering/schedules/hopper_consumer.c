@@ -1,7 +1,6 @@
 // The Hopper schedule's multiplying warpgroups. While the tensor cores add one tile's values, the threads
 // take the next tile's softmax.
 #include "lowering/parts/input_stream.h"
-#include "lowering/parts/merge.h"
 #include "lowering/parts/numbers.h"
 #include "lowering/parts/queries.h"
 #include "lowering/parts/warpgroup_products.h"
@@ -48,8 +47,8 @@ static Value await_tile(const Consumer *c, Side side) {
 
 static Pending start_scores(const Consumer *c, Value keys_at) {
   const HopperMemory *memory = &c->h->memory;
-  return start_dot_products(c->k, operand(c, SIDE_K), &memory->queries, c->queries_at,
-                            &memory->sides[SIDE_K].rows, keys_at);
+  return add_dot_products(c->k, operand(c, SIDE_K), (Pending){0}, &memory->queries, c->queries_at,
+                          &memory->sides[SIDE_K].rows, keys_at);
 }
 
 static Pending start_values(const Consumer *c) {
@@ -109,44 +108,10 @@ static void attend_to_tiles(Consumer *c) {
     finish_values(c, values);
     keep_weights(c, weights);
     request_input(c, add(step, h->plan->input_stages));
-    IF (b, rescale.needed)
-      for (int i = 0; i < sum_count(c); i++)
-        set(c->sums[i], mul(get(c->sums[i]), rescale.factors[accumulator_row(i)]));
+    rescale_sums(c->k, &rescale, c->sums, sum_count(c));
   }
   ring_release(&h->rings[RING_QUERIES]);
   finish_values(c, start_values(c));
-}
-
-static void store_rows(const Consumer *c, Value slot) {
-  const Kernel *k = c->k;
-  const Fields *fields = k->fields;
-  int count = sum_count(c) / 2;
-  Item item = item_read(k, slot);
-  Value notes = load_shared(k->b, add(slot, NOTES_AT)),
-        *sums = by_rows(k, get_all(k, c->sums, sum_count(c)), sum_count(c));
-  for (int r = 0; r < 2; r++, sums += count) {
-    Query query = item_query(k, c->h->plan, &item, item.kv_head, c->layout.rows[r]);
-    RowTotals totals = softmax_totals(&c->softmax, r);
-    Value spoiled = row_is_spoiled(k, &item, &query, ne(bit_and(notes, NOTE_SPOILED), 0),
-                                   ne(bit_and(notes, NOTE_BAD_KEYS), 0));
-    Value sum = choose(spoiled, NAN, totals.sum), exists = lt(c->layout.rows[r], item.rows);
-    Value leads = both(exists, eq(c->layout.lane_key, 0)), whole = eq(item.splits, 1);
-    RowResult result = finish_row(k, query.h, totals.top, sum);
-    Value factor = mul(totals.value_factor, choose(whole, result.factor, 1.0));
-    for (int i = 0; i < count; i++)
-      sums[i] = mul(sums[i], factor);
-    IF (k->b, whole) {
-      store_row(k, exists, token_address(&k->arguments->out, query.b, query.token, query.h),
-                fields->out_dtype, sums, count);
-      store_lse(k, leads, &query, result.lse);
-    }
-    ELSE (k->b) {
-      Value row = step_address(slot_address(c->h->work->queue, &item, item.split), c->layout.rows[r],
-                               part_row_bytes(fields));
-      store_row(k, exists, row, DTYPE_F32, sums, count);
-      store_global_words(k->b, leads, add(row, part_stats_offset(fields)), 8, ((Value[]){totals.top, sum}));
-    }
-  }
 }
 
 static void attend_to_item(Consumer *c) {
@@ -191,12 +156,9 @@ void hopper_consume(const Hopper *h) {
   IF (k->b, eq(c.number, h->plan->consumers - 1))
     pass_turn(&c);
   LOOP (k->b) {
-    Value slot = ring_await_full(&h->rings[RING_ITEMS]);
-    c.item = item_read(k, slot);
-    loop_while(k->b, ne(c.item.state, STATE_NONE));
+    Value slot = hopper_next_item(h, &c.item);
     attend_to_item(&c);
-    store_rows(&c, slot);
-    ring_release(&h->rings[RING_ITEMS]);
+    hopper_finish_item(h, slot, &c.softmax, c.sums, sum_count(&c), const_i32(0));
   }
   IF (k->b, eq(c.number, 0))
     await_turn(&c); // takes back the turn that nobody will use

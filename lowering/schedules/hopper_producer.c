@@ -4,7 +4,9 @@
 #include "lowering/scheduler/key_tiles.h"
 #include "lowering/schedules/hopper.h"
 
-enum { WARPS = WARPGROUP / WARP, SLAB_ELEMENTS = LINE_BYTES / 2, CLAIM_AHEAD = 3 };
+enum { WARPS = WARPGROUP / WARP, CLAIM_AHEAD = 3 };
+// With more queries than this, a sequence's keys are mostly in L2 already.
+enum { COLD_QUERIES = 16 };
 
 typedef struct {
   const Hopper *h;
@@ -14,11 +16,20 @@ typedef struct {
   Value slot; // of the item, which is read from there again and again so as to hold no registers
   Item item;
   KeyFinder finder;
+  KeyFinder scout; // runs ahead of it, to prefetch
+  TileLoader load_tile;
 } Producer;
+
+// From the side's first element.
+static CacheTensor source_of(const Hopper *h, Side side) {
+  CacheTensor tensor = *side_tensor(h->k, h->k->fields->value_in_key ? SIDE_K : side);
+  tensor.base = add(tensor.base, 2 * h->memory.sides[side].first);
+  return tensor;
+}
 
 static Value tensor_map_of(const Hopper *h, Side side) {
   const Arguments *a = h->k->arguments;
-  const CacheTensor *tensor = side_tensor(h->k, side);
+  CacheTensor source = source_of(h, side), *tensor = &source;
   // A map cannot be empty. Nothing is read from an empty cache.
   Value empty = either(eq(a->blocks, 0), eq(a->block_rows, 0));
   Value blocks = h->k->fields->page_size ? a->blocks : a->batch;
@@ -67,17 +78,34 @@ static void copy_in_bulk(const Producer *p, Side side, Value at, const TileKeys 
   }
 }
 
-static void request_step(const Producer *p, Value step) {
-  key_finder_request(&p->finder, lt(step, item_tiles(&p->item)), hopper_tile(p->h, &p->item, step).origin,
+static void request_step(const Producer *p, const KeyFinder *finder, Value step) {
+  key_finder_request(finder, lt(step, item_tiles(&p->item)), hopper_tile(p->h, &p->item, step).origin,
                      CACHING_PLAIN);
 }
 
 // Bad keys are noted before their tile is full, and so before its rows are finished.
 static TileKeys take_step(const Producer *p, Value step) {
   TileKeys tile = key_finder_take(&p->finder);
-  request_step(p, add(step, 1));
+  request_step(p, &p->finder, add(step, 1));
   atomic_shared(p->k->b, ATOMIC_OR, get(p->finder.met_bad_key), add(p->slot, NOTES_AT), NOTE_BAD_KEYS);
   return tile;
+}
+
+// Where few tiles fit in shared memory, those alone do not keep enough bytes on their way from DRAM.
+static void prefetch_step(const Producer *p, Value step) {
+  const Kernel *k = p->k;
+  int rows = p->h->plan->keys / WARPS;
+  Storage storage = format_storage(k->fields, k->fields->k_format, k->fields->head_dim);
+  TileKeys tile = key_finder_take(&p->scout);
+  request_step(p, &p->scout, add(step, 1));
+  CacheRow row = tile_row(&tile, 0, p->h->plan->keys, mad(k->warp, rows, modulo(k->lane, rows)));
+  Value start = bit_and(cache_address(&k->arguments->k, row, p->item.kv_head), -VECTOR_BYTES);
+  hw(k->b, BULK_PREFETCH, .in = {start, const_i32(storage.row_bytes / VECTOR_BYTES * VECTOR_BYTES)},
+     .when = GUARD(both(row.live, lt(k->lane, rows))));
+}
+
+void hopper_note_selected(const Hopper *h, const TileKeys *tile) {
+  selected_copy(h->k, add(scales_slot(h), h->memory.selected.offset), h->k->thread, tile);
 }
 
 static void copy_step(const Producer *p, Value step) {
@@ -86,12 +114,14 @@ static void copy_step(const Producer *p, Value step) {
   for (Side side = 0; side < SIDE_COUNT; side++) {
     const Ring *ring = &p->h->rings[RING_KEYS + side];
     Value at = ring_await_vacant(ring);
+    CacheTensor source = source_of(p->h, side);
+    if (side == SIDE_K)
+      hopper_note_selected(p->h, &tile);
     IF (k->b, tile_is_bulk(p->h, &p->item, tile.origin))
       if (p->h->plan->box_rows)
         copy_in_bulk(p, side, at, &tile);
     ELSE (k->b) {
-      cache_copy(k, &p->h->memory.sides[side].rows, at, p->crew, &tile, side_tensor(k, side),
-                 p->item.kv_head);
+      cache_copy(k, &p->h->memory.sides[side].rows, at, p->crew, &tile, &source, p->item.kv_head);
       ring_fill_after_copies(ring);
     }
   }
@@ -180,11 +210,15 @@ static void load_item(Producer *p) {
   const Hopper *h = p->h;
   const Kernel *k = p->k;
   Builder *b = k->b;
-  bool widens = hopper_widens(k->fields);
+  bool widens = hopper_widens(k->fields) && !p->load_tile;
   Value has_cursor = eq(k->warp, 0), tiles = item_tiles(&p->item);
   p->finder = key_finder_open(k, h->plan, &p->item);
   work_await_inputs(h->work);
-  request_step(p, const_i32(0));
+  request_step(p, &p->finder, const_i32(0));
+  if (h->plan->prefetch) {
+    p->scout = key_finder_open(k, h->plan, &p->item);
+    request_step(p, &p->scout, const_i32(h->plan->prefetch));
+  }
   IF (b, has_cursor)
     work_begin(h->work, le(tiles, CLAIM_AHEAD + 1));
   Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
@@ -207,17 +241,25 @@ static void load_item(Producer *p) {
       work_claim(h->work);
     IF (b, lt(step, tiles)) {
       p->item = item_read(k, p->slot);
-      (widens ? widen_step : copy_step)(p, step);
+      if (h->plan->prefetch)
+        IF (b, le(p->item.q_len, COLD_QUERIES))
+          prefetch_step(p, add(step, h->plan->prefetch));
+      if (p->load_tile) {
+        TileKeys tile = take_step(p, step);
+        p->load_tile(h, &tile, p->item.kv_head);
+      } else {
+        (widens ? widen_step : copy_step)(p, step);
+      }
     }
   }
   IF (b, has_cursor)
     work_fetch(h->work);
 }
 
-void hopper_produce(const Hopper *h) {
+void hopper_produce(const Hopper *h, TileLoader load_tile) {
   const Kernel *k = h->k;
   Builder *b = k->b;
-  Producer p = {.h = h, .k = k, .crew = {k->thread, WARPGROUP, .frugal = true}};
+  Producer p = {.h = h, .k = k, .crew = {k->thread, WARPGROUP, .frugal = true}, .load_tile = load_tile};
   for (Side side = 0; side < SIDE_COUNT && h->plan->box_rows; side++) {
     p.maps[side] = materialize(b, tensor_map_of(h, side));
     hw(b, TENSOR_MAP_PREFETCH, .in = {p.maps[side]}, .when = GUARD(eq(k->thread, 0)));
@@ -233,10 +275,7 @@ void hopper_produce(const Hopper *h) {
       store_shared(b, eq(k->lane, 0), add(slot, NOTES_AT), 0);
       ring_fill(&publishing);
     }
-    Value slot = ring_await_full(items);
-    p.item = item_read(k, slot);
-    p.slot = slot;
-    loop_while(b, ne(p.item.state, STATE_NONE));
+    p.slot = hopper_next_item(h, &p.item);
     load_item(&p);
     ring_release(items);
   }

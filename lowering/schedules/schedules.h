@@ -14,6 +14,10 @@ int hopper_consumer_registers(const KernelPlan *plan);
 // Whether the cache passes through the loading threads' registers, to become 16-bit.
 bool hopper_widens(const Fields *fields);
 
+// Two warpgroups share 64 rows over a wide cache row that holds the values too: many heads on sm_90a.
+void latent_schedule(const Work *work);
+int latent_shared_bytes(const Fields *fields, const KernelPlan *plan);
+
 // Stores the new keys and values.
 bool emit_append(const Operation *operation);
 // Joins the splits of a queue whose plan merges apart.

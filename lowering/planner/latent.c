@@ -1,0 +1,60 @@
+// Plans the latent schedule.
+#include "lowering/schedules/latent.h"
+
+#include "lowering/passes.h"
+#include "lowering/planner/planner.h"
+
+// One product needs one term of each operand. Scales among the elements are multiplied in before it, and
+// what that rounds away is well inside the contract only where bf16 sets the bound.
+static bool reads_format(const Fields *fields) {
+  const FormatInfo *info = format_info(fields->k_format.kind);
+  bool coarse = has_bf16_bound(fields);
+  switch (info->coefficients) {
+  case COEFFICIENTS_NONE:
+    return info->dtype == ATTNC_F16 || info->dtype == tensor_dtype(fields->dtype);
+  case COEFFICIENTS_SCALE_BESIDE:
+    return true;
+  case COEFFICIENTS_BLOCK_SCALE:
+    return coarse && info->bits == 8;
+  case COEFFICIENTS_GROUP_SCALES:
+    return coarse && fields->value_offset == 0 && fields->value_dim == MLA_LATENT;
+  default:
+    return false;
+  }
+}
+
+bool suits_latent(const Planner *p) {
+  const Fields *fields = p->fields;
+  return p->target->has_wgmma && fields->value_in_key && dtype_bytes(fields->dtype) == 2 &&
+         reads_format(fields) && fields->head_dim % SLAB_ELEMENTS == 0 &&
+         fields->value_offset % SLAB_ELEMENTS == 0 && fields->value_dim % (LATENT_PARTS * SLAB_ELEMENTS) == 0;
+}
+
+bool plan_latent(const Planner *p, KernelPlan *plan) {
+  const Fields *fields = p->fields;
+  Choices *choices = p->choices;
+  *plan = (KernelPlan){.schedule = SCHEDULE_LATENT,
+                       .rows = WGMMA_ROWS,
+                       .keys = LATENT_KEYS,
+                       .key_step = choose_key_step(fields, LATENT_KEYS),
+                       .stages = 2,
+                       .query_stages = 1,
+                       .consumers = LATENT_PARTS,
+                       .threads = WARPGROUP * (LATENT_PARTS + 1),
+                       .gang = 1,
+                       .blocks_per_sm = 1,
+                       .resident = 1,
+                       .merges_apart = true};
+  plan->least_piece =
+      chosen(choices, "prefill", "least_piece", (Allowed){LATENT_KEYS, 4096, LATENT_KEYS}, 2 * LATENT_KEYS);
+  plan->prefetch = chosen(choices, "prefill", "prefetch", (Allowed){0, 4, 1}, 1);
+  plan->box_rows = choose_box_rows(p, plan);
+  // A spill may be on either side, so each degree of thrift helps the other one.
+  static const int producer_registers[MOST_THRIFT + 1] = {72, 72, 88, 56, 104};
+  plan->producer_registers =
+      chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8}, producer_registers[p->thrift]);
+  plan->overlaps_softmax =
+      chosen(choices, "prefill", "overlaps_softmax", FLAG, !p->thrift && !latent_scales_keys(fields));
+  plan->shared_bytes = latent_shared_bytes(fields, plan);
+  return fits_shared_memory(p, plan);
+}

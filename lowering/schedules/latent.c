@@ -1,0 +1,53 @@
+#include "lowering/schedules/latent.h"
+
+Operand latent_operand(const Fields *fields) {
+  return hopper_widens(fields) ? OPERAND_F16 : format_info(fields->k_format.kind)->operand;
+}
+
+bool latent_scales_keys(const Fields *fields) {
+  return has_token_scales(fields, SIDE_K) ||
+         format_info(fields->k_format.kind)->coefficients == COEFFICIENTS_GROUP_SCALES;
+}
+
+static int middle_element(const Fields *fields) { return fields->value_offset + fields->value_dim / 2; }
+
+// Part 0 is freed first, so it is the larger.
+static bool is_low_part(const Fields *fields, int part) {
+  return (2 * middle_element(fields) >= fields->head_dim) == (part == 0);
+}
+
+int latent_first_column(const Fields *fields, int part) {
+  return is_low_part(fields, part) ? 0 : fields->value_dim / 2;
+}
+
+static HopperMemory latent_memory(const Fields *fields, const KernelPlan *plan) {
+  HopperMemory memory = {0};
+  int middle = middle_element(fields);
+  for (int part = 0; part < LATENT_PARTS; part++) {
+    StageSide *side = &memory.sides[part];
+    *side = side_of(fields, SIDE_K);
+    side->first = is_low_part(fields, part) ? 0 : middle;
+    side->elements = is_low_part(fields, part) ? middle : fields->head_dim - middle;
+  }
+  hopper_place_tiles(&memory, fields, plan);
+  if (latent_scales_keys(fields))
+    memory.sides[SIDE_K].scales = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
+  if (fields->topk)
+    memory.selected = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
+  memory.exchange = memory.bytes;
+  memory.bytes += EXCHANGE_BYTES;
+  hopper_place_rest(&memory, plan);
+  return memory;
+}
+
+int latent_shared_bytes(const Fields *fields, const KernelPlan *plan) {
+  return latent_memory(fields, plan).bytes;
+}
+
+void latent_schedule(const Work *work) {
+  const Fields *fields = work->k->fields;
+  hopper_run(work, latent_memory(fields, work->plan),
+             (HopperRoles){.consume = latent_consume,
+                           .load_tile = hopper_widens(fields) ? latent_widen_tile : NULL,
+                           .groups_per_slot = 1});
+}

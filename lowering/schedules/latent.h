@@ -1,0 +1,30 @@
+// The latent schedule: 64 query rows over wide cache rows that hold the values too.
+//
+// O is too large for one warpgroup, so each of two keeps half of its columns. Shared memory holds only Q and
+// two tiles, so a tile is cut into two *parts*, one with each half of V, that are freed and refilled apart.
+// Part n is side n of the Hopper schedule's memory and rings, whose loading warpgroup serves here too.
+#pragma once
+
+#include "lowering/parts/numbers.h"
+#include "lowering/parts/warpgroup_products.h"
+#include "lowering/schedules/hopper.h"
+
+enum { LATENT_KEYS = 64, LATENT_PARTS = SIDE_COUNT };
+
+// What the multiplying warpgroups hand each other, from HopperMemory's `exchange`.
+enum {
+  WEIGHTS_AT = 0,
+  REFERENCES_AT = 2 * WGMMA_ROWS * LATENT_KEYS,
+  MAGNITUDES_AT = REFERENCES_AT + WARPGROUP / 4 * VECTOR_BYTES,
+  EXCHANGE_BYTES = MAGNITUDES_AT + VECTOR_BYTES,
+};
+
+Operand latent_operand(const Fields *fields);
+// Whether a tile comes with an f32 scale for each key.
+bool latent_scales_keys(const Fields *fields);
+// The first of the columns of O that go with a part.
+int latent_first_column(const Fields *fields, int part);
+
+void latent_consume(const Hopper *h);
+// A TileLoader for caches of 8-bit numbers.
+void latent_widen_tile(const Hopper *h, const TileKeys *tile, Value kv_head);

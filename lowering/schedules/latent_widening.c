@@ -1,0 +1,191 @@
+// Widens an 8-bit cache to f16 inside a tile's own slots, there being no room beside them. A *line* is a
+// row's 128 bytes of one slab. Its 64 stored elements land at its start, and one thread then rewrites it.
+// Each warp has its own 16 rows, so it waits for no other.
+#include "lowering/schedules/latent.h"
+
+enum {
+  LINE_PIECES = LINE_BYTES / VECTOR_BYTES,
+  LINE_WORDS = LINE_BYTES / 4,
+  ROWS_AT_ONCE = WARP / LINE_PIECES
+};
+// Where a row's scales are applied here, its largest value is brought to about this power of two.
+enum { RANGE_BITS = 14, E4M3_LARGEST = 448 };
+
+typedef struct {
+  const Kernel *k;
+  Format format;
+  const FormatInfo *info;
+  Value row;  // of the tile, whose lines this thread rewrites
+  Value half; // of the warp: the two take alternate slabs
+  Value address;
+  Value group_scales[MLA_GROUPS];
+} Widener;
+
+static int slab_count(const StageSide *part) { return part->elements / SLAB_ELEMENTS; }
+
+// Where slab `slab` of the whole row is stored, with any scales among its elements.
+static int line_offset(const Widener *w, int slab) {
+  int offset = format_unit_offset(w->format, slab * SLAB_ELEMENTS / format_unit_elements(w->format));
+  return w->info->coefficients == COEFFICIENTS_BLOCK_SCALE ? offset - 2 : offset;
+}
+
+static bool is_tail(const Widener *w, int slab) { return format_in_tail(w->format, slab * SLAB_ELEMENTS); }
+
+static int line_bytes(const Widener *w, int slab) {
+  return is_tail(w, slab) ? LINE_BYTES : line_offset(w, 1);
+}
+
+// Such lines come with the rest of the aligned pieces that they touch.
+static bool is_skewed(const Widener *w) { return line_offset(w, 1) % VECTOR_BYTES; }
+
+static void copy_part(const Widener *w, const StageSide *part, Value at, const TileKeys *tile,
+                      Value kv_head) {
+  const Kernel *k = w->k;
+  Value byte = mul(modulo(k->lane, LINE_PIECES), VECTOR_BYTES);
+  FOR (k->b, first, 0, WARP_ROWS, ROWS_AT_ONCE) {
+    Value row = add(mad(k->warp, WARP_ROWS, divide(k->lane, LINE_PIECES)), first);
+    CacheRow source = tile_row(tile, 0, LATENT_KEYS, row);
+    Value address = add(cache_address(&k->arguments->k, source, kv_head), to_u64(byte));
+    for (int i = 0; i < slab_count(part); i++) {
+      int slab = part->first / SLAB_ELEMENTS + i, bytes = line_bytes(w, slab);
+      Value from = add(address, line_offset(w, slab)),
+            to = plane_address_past(k, &part->rows, at, row, byte, 0, i * LINE_BYTES);
+      if (!is_skewed(w)) {
+        copy_async(k->b, lt(byte, bytes), to, from, VECTOR_BYTES, source.live);
+        continue;
+      }
+      Value left = clamp(sub(add(bit_and(to_i32(from), VECTOR_BYTES - 1), bytes), byte), 0, VECTOR_BYTES);
+      hw(k->b, COPY_PART, .in = {to, bit_and(from, -VECTOR_BYTES), choose(source.live, left, 0)},
+         .imm = {WIDTH_16}, .when = GUARD(lt(byte, bytes)));
+    }
+  }
+  copy_commit(k->b);
+}
+
+static Value piece_address(const Widener *w, const StageSide *part, Value line, Value piece) {
+  return plane_address(w->k, &part->rows, line, w->row, mul(piece, VECTOR_BYTES));
+}
+
+static void remove_skew(Value *words, int count, Value skew) {
+  for (int distance = 2; distance > 0; distance--) {
+    Value moves = ne(bit_and(skew, 4 * distance), 0);
+    for (int i = 0; i + distance < count; i++)
+      words[i] = choose(moves, words[i + distance], words[i]);
+  }
+}
+
+// The four bytes from `byte`, which is even, in the order that makes unpacking pair neighbours.
+static Value four_elements(Builder *b, const Value *words, int byte) {
+  return byte % 4 ? permute_bytes(b, words[byte / 4], words[byte / 4 + 1], 0x5342)
+                  : permute_bytes(b, words[byte / 4], 0, 0x3120);
+}
+
+// The f16 scale of a line's element, twice.
+static Value scale_pair(const Widener *w, const Value *words, int slab, int element) {
+  int group = format_group_elements(w->format, w->k->fields->head_dim);
+  if (w->info->coefficients == COEFFICIENTS_GROUP_SCALES) {
+    Value scale = w->group_scales[slab * SLAB_ELEMENTS / group];
+    return pack_pair(w->k->b, OPERAND_F16, scale, scale);
+  }
+  int byte = element / group * format_coefficient_step(w->format);
+  return permute_bytes(w->k->b, words[byte / 4], 0, byte % 4 ? 0x3232 : 0x1010);
+}
+
+// Slab `index + half` of the part.
+static void widen_line(const Widener *w, const StageSide *part, Value at, int index) {
+  Builder *b = w->k->b;
+  int slab = part->first / SLAB_ELEMENTS + index, bytes = line_bytes(w, slab),
+      unit = format_unit_elements(w->format);
+  int pieces = int_ceil_div(bytes, VECTOR_BYTES);
+  Value line = mad(add(w->half, index), LATENT_KEYS * LINE_BYTES, at), words[LINE_WORDS];
+  for (int piece = 0; piece < pieces; piece++)
+    load_shared_words(b, ALWAYS, piece_address(w, part, line, const_i32(piece)), VECTOR_BYTES,
+                      words + 4 * piece);
+  if (is_skewed(w))
+    remove_skew(words, 4 * pieces, mad(add(w->half, slab), bytes, to_i32(w->address)));
+  for (int piece = 0; piece < LINE_PIECES; piece++) {
+    Value pairs[4];
+    int element = 8 * piece, byte = format_unit_offset(w->format, element / unit) + element % unit;
+    for (int i = 0; i < 4; i += 2)
+      w->info->unpack(b, w->k->operation->target, OPERAND_F16, four_elements(b, words, byte + 2 * i),
+                      pairs + i);
+    for (int i = 0; i < 4 && format_is_packed(w->format); i++)
+      pairs[i] = pair_fma(b, OPERAND_F16, pairs[i], scale_pair(w, words, slab, element), 0);
+    store_shared_words(b, ALWAYS, piece_address(w, part, line, const_i32(piece)), VECTOR_BYTES, pairs);
+  }
+}
+
+// A row with f32 scales and a bf16 tail may have any magnitude. This divides the scales and the tail, which
+// is the part's last slab, by a power of two, and gives that as the key's scale.
+static Value normalize_row(Widener *w, const StageSide *part, Value at) {
+  enum { PIECES = LINE_PIECES / 2, COUNT = SLAB_ELEMENTS / 2 };
+  Builder *b = w->k->b;
+  Value line = add(at, (slab_count(part) - 1) * LATENT_KEYS * LINE_BYTES), largest = const_f32(0);
+  Value words[COUNT / 2], addresses[PIECES], reals[COUNT];
+  for (int i = 0; i < PIECES; i++) {
+    addresses[i] = piece_address(w, part, line, mad(w->half, PIECES, i));
+    load_shared_words(b, ALWAYS, addresses[i], VECTOR_BYTES, words + 4 * i);
+  }
+  reals_of_words(b, DTYPE_BF16, words, COUNT, reals);
+  for (int group = 0; group < MLA_GROUPS; group++)
+    largest = maximum(largest, mul(absolute(w->group_scales[group]), (double)E4M3_LARGEST));
+  for (int i = 0; i < COUNT; i++)
+    largest = maximum(largest, absolute(reals[i]));
+  Value power = power_of_two_below(maximum(largest, shuffle_xor(b, largest, WARP_ROWS)));
+  Value factor = inverse_power(power, RANGE_BITS);
+  for (int group = 0; group < MLA_GROUPS; group++)
+    w->group_scales[group] = mul(w->group_scales[group], factor);
+  for (int i = 0; i < COUNT; i++)
+    reals[i] = mul(reals[i], factor);
+  words_of_reals(b, DTYPE_F16, reals, COUNT, words);
+  for (int i = 0; i < PIECES; i++)
+    store_shared_words(b, ALWAYS, addresses[i], VECTOR_BYTES, words + 4 * i);
+  return mul(power, ldexp(1, -RANGE_BITS));
+}
+
+static void widen_part(const Widener *w, const StageSide *part, Value at) {
+  int slabs = slab_count(part) - is_tail(w, part->first / SLAB_ELEMENTS + slab_count(part) - 1);
+  for (int index = 0; index < slabs; index += 2)
+    IF (w->k->b, index + 1 < slabs ? ALWAYS : eq(w->half, 0))
+      widen_line(w, part, at, index);
+  hw(w->k->b, FENCE_ASYNC, .imm = {0});
+}
+
+void latent_widen_tile(const Hopper *h, const TileKeys *tile, Value kv_head) {
+  const Kernel *k = h->k;
+  const Fields *fields = k->fields;
+  const StageSide *parts = h->memory.sides;
+  Builder *b = k->b;
+  Widener w = {.k = k,
+               .format = fields->k_format,
+               .info = format_info(fields->k_format.kind),
+               .row = mad(k->warp, WARP_ROWS, modulo(k->lane, WARP_ROWS)),
+               .half = divide(k->lane, WARP_ROWS)};
+  bool has_groups = w.info->coefficients == COEFFICIENTS_GROUP_SCALES;
+  CacheRow row = tile_row(tile, 0, LATENT_KEYS, w.row);
+  Value slots[LATENT_PARTS], scale = const_f32(1);
+  w.address = cache_address(&k->arguments->k, row, kv_head);
+  if (has_groups) {
+    load_global_words(b, row.live, add(w.address, MLA_LATENT), VECTOR_BYTES, CACHING_PLAIN, w.group_scales);
+    reals_of_words(b, DTYPE_F32, w.group_scales, MLA_GROUPS, w.group_scales);
+  }
+  if (has_token_scales(fields, SIDE_K))
+    scale = load_global_words(b, row.live, cache_address(&k->arguments->k_scale, row, kv_head),
+                              dtype_bytes(fields->scale_dtype), CACHING_PLAIN, NULL);
+  for (int part = 0; part < LATENT_PARTS; part++) {
+    slots[part] = ring_await_vacant(&h->rings[RING_KEYS + part]);
+    copy_part(&w, &parts[part], slots[part], tile, kv_head);
+  }
+  hopper_note_selected(h, tile);
+  for (int part = 0; part < LATENT_PARTS; part++) {
+    copy_wait(b, LATENT_PARTS - 1 - part);
+    sync_warp(b);
+    if (part == 0 && latent_scales_keys(fields)) {
+      scale = has_groups ? normalize_row(&w, parts, slots[0]) : real_of_word(b, fields->scale_dtype, scale);
+      store_shared(b, eq(w.half, 0), plane_address(k, &parts->scales, scales_slot(h), w.row, const_i32(0)),
+                   scale);
+    }
+    widen_part(&w, &parts[part], slots[part]);
+    ring_fill(&h->rings[RING_KEYS + part]);
+  }
+}
