@@ -6,6 +6,7 @@
 #include "kernels_ref/sequence.h"
 
 #include <math.h>
+#include <string.h>
 
 // These many queries share the decoding of a key, and still fit the processor's cache.
 enum { QUERY_GROUP = 32 };
@@ -21,6 +22,7 @@ typedef struct {
   Reference *result; // until a row is finished, `lse` holds its highest score and `out` is not normalised
   double *sums;
   const bool *sampled;
+  double lean;
   bool mask_reads_head;
   Sequence sequence;
   int64_t first_query;    // of the group
@@ -152,9 +154,13 @@ static void offer_selected_keys(Run *run, int64_t q_idx) {
 static void load_query(const Run *run, int64_t q_idx, int head, double *query) {
   const Fields *fields = run->operands->fields;
   sequence_load_rotated(run->operands, &run->sequence, &run->operands->q, q_idx, head, query);
+  double exact[MAX_HEAD_DIM];
+  memcpy(exact, query, (size_t)fields->rope_dim * sizeof *query);
   for (int i = 0; i < fields->rope_dim; i++) {
+    int partner = fields->rope == ROPE_HALF ? (i + fields->rope_dim / 2) % fields->rope_dim : i ^ 1;
+    double nudge = run->lean == 0 ? 0 : run->lean * hypot(exact[i], exact[partner]);
     uint32_t stored;
-    element_store(reference_dtype(fields->dtype), &stored, query[i]);
+    element_store(reference_dtype(fields->dtype), &stored, exact[i] + nudge);
     query[i] = element_load(reference_dtype(fields->dtype), &stored);
   }
 }
@@ -211,11 +217,11 @@ static void merge_row(Run *run, int64_t row) {
 
 attnc_status reference_run(Arena *arena, const Description *description, const attnc_call *call,
                            Reference *reference, attnc_error *error) {
-  return reference_run_sample(arena, description, call, NULL, reference, error);
+  return reference_run_with(arena, description, call, (ReferenceOptions){0}, reference, error);
 }
 
-attnc_status reference_run_sample(Arena *arena, const Description *description, const attnc_call *call,
-                                  const bool *sampled, Reference *reference, attnc_error *error) {
+attnc_status reference_run_with(Arena *arena, const Description *description, const attnc_call *call,
+                                ReferenceOptions options, Reference *reference, attnc_error *error) {
   const Fields *fields = &description->fields;
   Operands operands;
   attnc_status status = operands_bind(arena, fields, call, &operands, error);
@@ -235,7 +241,8 @@ attnc_status reference_run_sample(Arena *arena, const Description *description, 
   Run run = {.description = description,
              .operands = &operands,
              .result = reference,
-             .sampled = sampled,
+             .sampled = options.sampled,
+             .lean = options.lean,
              .sums = ARENA_NEW(&scratch, double, rows)};
   if (operands.q.name)
     attend(&scratch, &run);

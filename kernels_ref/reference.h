@@ -15,9 +15,14 @@ typedef struct {
 // written. With `append` it stores the new rows in the call's cache first. Refuses malformed arguments.
 attnc_status reference_run(Arena *arena, const Description *description, const attnc_call *call,
                            Reference *reference, attnc_error *error);
-// As reference_run, but only the rows of the tokens marked in `sampled` need mean anything. NULL marks all.
-attnc_status reference_run_sample(Arena *arena, const Description *description, const attnc_call *call,
-                                  const bool *sampled, Reference *reference, attnc_error *error);
+
+typedef struct {
+  const bool *sampled; // only the rows of the tokens that it marks need mean anything; NULL marks all
+  double lean;         // a rotated query's element gains this share of its pair's length before it is rounded
+} ReferenceOptions;
+
+attnc_status reference_run_with(Arena *arena, const Description *description, const attnc_call *call,
+                                ReferenceOptions options, Reference *reference, attnc_error *error);
 
 attnc_dtype reference_dtype(Dtype dtype);
 

@@ -1,6 +1,9 @@
 #include "tools/attnc/cases/verify.h"
 
 #include "tools/attnc/cases/parts.h"
+#include "tools/attnc/safetensors.h"
+
+#include <string.h>
 
 static void remove_tensor(Case *c, const char *name) {
   const CaseTensor *tensor = case_tensor(c, name);
@@ -20,6 +23,31 @@ static void store_nothing(Case *frozen, const Case *c) {
         old && c->places[token] < 0 ? *case_integer(&c->memory, old, token, 0) : -1;
 }
 
+// From a row of the device's results to the reference's: relative for `out`, plus absolute for `lse`.
+static double distance(const Case *c, const Memory *got, const Reference *reference, int64_t row) {
+  const CaseTensor *out = case_tensor(c, "out"), *lse = case_tensor(c, "lse");
+  int token = (int)(row / c->fields->heads), head = (int)(row % c->fields->heads), dim = c->fields->value_dim;
+  const char *bytes = case_element(got, out, token, head);
+  double error = 0, norm = 0;
+  for (int i = 0; i < dim; i++) {
+    double expected = reference->out[row * dim + i];
+    error += pow(element_load(out->dtype, bytes + i * element_bytes(out->dtype)) - expected, 2);
+    norm += expected * expected;
+  }
+  double in_lse =
+      lse ? element_load(ATTNC_F32, case_element(got, lse, token, head)) - reference->lse[row] : 0;
+  return sqrt(error / norm) + fabs(in_lse);
+}
+
+static void take_nearer_rows(const Case *c, const Memory *got, const Reference *other, Reference *reference) {
+  int64_t dim = c->fields->value_dim;
+  for (int64_t row = 0; row < reference->tokens * c->fields->heads; row++)
+    if (distance(c, got, other, row) < distance(c, got, reference, row)) {
+      memcpy(reference->out + row * dim, other->out + row * dim, (size_t)dim * sizeof *other->out);
+      reference->lse[row] = other->lse[row];
+    }
+}
+
 bool reference_on_stored_cache(const Case *c, const Memory *stored, const bool *sampled, Reference *reference,
                                attnc_error *error) {
   // All else comes from the case, so that a device that spoils an input cannot mislead the reference.
@@ -32,7 +60,18 @@ bool reference_on_stored_cache(const Case *c, const Memory *stored, const bool *
     store_nothing(&frozen, c);
   }
   attnc_call call = case_call(&frozen, &frozen.memory);
-  return !reference_run_sample(c->arena, c->description, &call, sampled, reference, error);
+  if (reference_run_with(c->arena, c->description, &call, (ReferenceOptions){sampled}, reference, error))
+    return false;
+  // A rotated query's element that lies this near to a tie may round either way in f32 arithmetic.
+  static const double leans[] = {-1e-6, 1e-6};
+  for (int i = 0; c->fields->rope && c->fields->dtype != DTYPE_F32 && i < COUNT_OF(leans); i++) {
+    Reference other;
+    if (reference_run_with(c->arena, c->description, &call, (ReferenceOptions){sampled, leans[i]}, &other,
+                           error))
+      return false;
+    take_nearer_rows(c, stored, &other, reference);
+  }
+  return true;
 }
 
 static bool reference_append(const Case *c, Memory *memory, uint32_t *faults, attnc_error *error) {
