@@ -1,5 +1,7 @@
 """Prints what each cache format loses against an unquantised cache. Needs no GPU."""
 
+from typing import Any
+
 import torch
 
 import attnc
@@ -13,9 +15,10 @@ FORMATS += ["int4(8)", "int4(4)", "q4_0", "int4(2)", "int4(1)"]
 def errors(name: str) -> tuple[float, float]:
     """Relative L2 errors of the rows that `append` stored, and of float64 attention over them."""
     torch.manual_seed(0)
-    shape = {"head_dim": 576, "value": "k[0:512]"} if name == "fp8_mla" else {"head_dim": 128}
-    exact = attnc.Attention(attnc.describe("exact", heads=1, dtype="f32", **shape))
-    operation = attnc.Attention(attnc.describe("stored", heads=1, dtype="f32", kv_format=name, append=True, **shape))
+    latent = {"head_dim": 576, "value": "k[0:512]", "dtype": "bf16"}
+    shape: dict[str, Any] = latent if name == "fp8_mla" else {"head_dim": 128, "dtype": "f32"}
+    exact = attnc.Attention(attnc.describe("exact", heads=1, **shape))
+    operation = attnc.Attention(attnc.describe("stored", heads=1, kv_format=name, append=True, **shape))
     arguments = testing.random_arguments(operation.fields, [(KEYS, KEYS)])
     q = arguments.pop("q")[:QUERIES]
     operation(**arguments)

@@ -54,7 +54,7 @@ static Value row_extreme(const NewRow *row, Arith op, const Value *x) {
 static void ragged_extremes(const NewRow *row, Arith op, int group, const Value *x, Value *extremes) {
   const RowLayout *layout = &row->layout;
   int piece = int_alignment(group, RUN_ELEMENTS), pieces = layout->count / piece;
-  Var found[MAX_LANE_ELEMENTS];
+  Var found[MAX_LANE_ELEMENTS] = {0};
   for (int p = 0; p < pieces; p++)
     found[p] = new_var(row->b, 0.0);
   FOR (row->b, start, 0, layout->dim, group) {

@@ -42,10 +42,10 @@ static int piece_elements(const Fields *fields) {
   return int_alignment(fields->rope == ROPE_HALF ? rope_pairs(fields) : fields->rope_dim, RUN_ELEMENTS);
 }
 
-#define FOR_EACH_ROTATED_PIECE(i, fields, rows)                                                              \
-  for (int i = 0; (rows)->rotates && (i) < (rows)->layout.count &&                                           \
-                  (i) / RUN_ELEMENTS * RUN_ELEMENTS * (rows)->layout.lanes < (fields)->rope_dim;             \
-       (i) += piece_elements(fields))
+// How many of a lane's elements are rotated in some lane.
+static int rotated_elements(const Fields *fields, const NewRows *rows) {
+  return rows->rotates ? int_ceil_div(fields->rope_dim, rows->layout.lanes * RUN_ELEMENTS) * RUN_ELEMENTS : 0;
+}
 
 static Pairing pairing_of(const Fields *fields, const RowLayout *layout, int element) {
   int pairs = rope_pairs(fields);
@@ -91,7 +91,7 @@ static void request_rows(const Job *job, NewRows *rows) {
       Value guard = both(round->exists, row_reaches(layout, i, layout->dim));
       load_elements(k, guard, row, row_column(layout, i), RUN_ELEMENTS, round->words + i);
     }
-    FOR_EACH_ROTATED_PIECE (i, fields, rows)
+    for (int i = 0; i < rotated_elements(fields, rows); i += piece_elements(fields))
       if (fields->rope == ROPE_HALF) {
         Pairing pairing = pairing_of(fields, layout, i);
         load_elements(k, round->exists, row, pairing.partner_column, piece_elements(fields),
@@ -106,14 +106,14 @@ static void request_rows(const Job *job, NewRows *rows) {
 
 static void find_angles(const Kernel *k, NewRows *rows, Value position) {
   int pairs = piece_elements(k->fields) / (k->fields->rope == ROPE_HALF ? 1 : 2);
-  FOR_EACH_ROTATED_PIECE (i, k->fields, rows)
+  for (int i = 0; i < rotated_elements(k->fields, rows); i += piece_elements(k->fields))
     rope_angles(k, position, pairing_of(k->fields, &rows->layout, i).first_pair, pairs, rows->angles + i);
 }
 
 static void rotate(const Kernel *k, const NewRows *rows, const Round *round, Value *values) {
   int piece = piece_elements(k->fields);
   bool half = k->fields->rope == ROPE_HALF;
-  FOR_EACH_ROTATED_PIECE (first, k->fields, rows) {
+  for (int first = 0; first < rotated_elements(k->fields, rows); first += piece) {
     Pairing pairing = pairing_of(k->fields, &rows->layout, first);
     Value partners[RUN_ELEMENTS], *own = values + first;
     if (half)
