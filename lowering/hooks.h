@@ -13,7 +13,9 @@ typedef struct {
   int range_count;
   bool range_exact[MAX_KEY_RANGES];
   bool mask_exact; // every range is exact: the mask is their union
-  bool mask_reads_head;
+  bool mask_reads_head, ranges_read_head;
+  // Each end of each range moves only one way from a sequence's first query to its last, for all heads alike.
+  bool ranges_monotone;
   // The width of a band along the diagonal that holds every visible key, or 0 if there is none: n queries in
   // a row see at most n + most_keys keys between them.
   int64_t most_keys;

@@ -21,6 +21,7 @@ typedef struct {
   int threads, blocks_per_sm, shared_bytes;
   int resident;     // blocks that an SM has registers for: the next launch's may join this one's
   int least_piece;  // in the pool: the fewest keys that a split is worth
+  int summaries;    // `prepare` evaluates the mask and lists the tiles that are not empty
   int merges_apart; // splits are joined by a launch of their own
 
   // Streaming. A team of warps shares its tiles; each warp has its own rows.
@@ -50,7 +51,14 @@ typedef struct {
   int gang_part;      // the most elements of a gang's results for which it is
   int most_splits;
   int whole_keys; // where no sequence can have more, none is split and no merge is launched
+  // What one SM does in a clock, which sets the line's share of the GPU beside a pool: the bytes that it can
+  // stream when memory is not the limit, and the FLOPs of the pool's kernel.
+  int sm_bytes, sm_flops;
 } LinePlan;
+
+typedef struct {
+  int threads; // of the block that surveys and balances
+} PreparePlan;
 
 typedef struct {
   int heads; // of one token, that a warp stores
@@ -61,6 +69,7 @@ typedef struct {
   KernelPlan kernels[ROLE_COUNT];
   AppendPlan append;
   LinePlan line;
+  PreparePlan prepare;
 } Plan;
 
 const char *role_name(Role role);

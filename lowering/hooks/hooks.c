@@ -4,6 +4,7 @@
 #include "lowering/hooks/evaluate.h"
 #include "lowering/hooks/positions.h"
 #include "lowering/hooks/score.h"
+#include "lowering/hooks/trend.h"
 
 #include <string.h>
 
@@ -60,6 +61,12 @@ HookFacts hooks_facts(Arena *arena, MlirOperation operation) {
   const Term *streamed = streamed_read(score);
   HookFacts facts = range_facts(operation);
   facts.mask_reads_head = mask->reads >> VARIABLE_H & 1;
+  const Term **ends = terms_read(terms, operation, ATTN_KEY_RANGES);
+  facts.ranges_monotone = true;
+  for (int i = 0; i < 2 * facts.range_count; i++) {
+    facts.ranges_read_head |= ends[i]->reads >> VARIABLE_H & 1;
+    facts.ranges_monotone &= is_monotone_in_query(ends[i]);
+  }
   facts.mask_is_true = mask->low;
   facts.score_is_plain = term_is_variable(score, VARIABLE_S);
   facts.streamed_input = streamed ? (int)streamed->integer : -1;

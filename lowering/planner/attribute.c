@@ -17,6 +17,7 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
                                           KERNEL(blocks_per_sm),
                                           KERNEL(shared_bytes),
                                           KERNEL(merges_apart),
+                                          KERNEL(summaries),
                                           KERNEL(warp_rows),
                                           KERNEL(team_warps),
                                           KERNEL(teams),
@@ -36,7 +37,8 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
                                           KERNEL(least_piece)};
 static const PlanField line_fields[] = {LINE(item_steps),     LINE(least_share), LINE(least_piece),
                                         LINE(steps_per_gang), LINE(most_splits), LINE(gang_part),
-                                        LINE(whole_keys)};
+                                        LINE(whole_keys),     LINE(sm_bytes),    LINE(sm_flops)};
+static const PlanField prepare_fields[] = {{"threads", offsetof(PreparePlan, threads)}};
 static const PlanField append_fields[] = {{"heads", offsetof(AppendPlan, heads)},
                                           {"warps", offsetof(AppendPlan, warps)}};
 _Static_assert(sizeof(KernelPlan) == sizeof(int) * (COUNT_OF(kernel_fields) + 1),
@@ -66,8 +68,10 @@ static MlirAttribute write_fields(MlirContext context, const void *plan, const P
 
 void plan_write(MlirOperation operation, const Plan *plan) {
   MlirContext context = mlirOperationGetContext(operation);
-  MlirNamedAttribute entries[ROLE_COUNT + 2];
+  MlirNamedAttribute entries[ROLE_COUNT + 3];
   int used = 0;
+  entries[used++] = named_attribute("prepare", write_fields(context, &plan->prepare, prepare_fields,
+                                                            COUNT_OF(prepare_fields), SCHEDULE_NONE));
   if (plan->append.heads)
     entries[used++] = named_attribute("append", write_fields(context, &plan->append, append_fields,
                                                              COUNT_OF(append_fields), SCHEDULE_NONE));
@@ -101,6 +105,7 @@ bool plan_read(MlirOperation operation, Plan *plan) {
   MlirAttribute whole = get_attribute(operation, "plan");
   *plan = (Plan){0};
   read_fields(entry_of(whole, "append"), &plan->append, append_fields, COUNT_OF(append_fields));
+  read_fields(entry_of(whole, "prepare"), &plan->prepare, prepare_fields, COUNT_OF(prepare_fields));
   read_fields(entry_of(whole, "line"), &plan->line, line_fields, COUNT_OF(line_fields));
   for (Role role = 0; role < ROLE_COUNT; role++) {
     MlirAttribute kernel = entry_of(whole, role_name(role)), name = entry_of(kernel, "schedule");

@@ -48,6 +48,23 @@ static bool plan_roles(Planner *p, Arena *arena, KernelPlan *kernels) {
   return (wgmma && suits_hopper(p) ? plan_hopper : plan_streaming_prefill)(p, &kernels[ROLE_PREFILL]);
 }
 
+static void plan_prepare(const Planner *p, Plan *plan) {
+  KernelPlan *decode = &plan->kernels[ROLE_DECODE], *draft = &plan->kernels[ROLE_DRAFT],
+             *prefill = &plan->kernels[ROLE_PREFILL];
+  bool helps = !p->facts.mask_exact && !p->fields->topk, some_exact = false;
+  for (int r = 0; r < p->facts.range_count; r++)
+    some_exact |= p->facts.range_exact[r];
+  // Beside an exact range, such as the context of a tree of drafts, a decode has little to skip.
+  decode->summaries =
+      chosen(p->choices, "decode", "summaries", FLAG, !some_exact) && helps && decode->schedule;
+  draft->summaries = decode->summaries && draft->schedule;
+  prefill->summaries = chosen(p->choices, "prefill", "summaries", FLAG, true) && helps && prefill->schedule;
+  plan->prepare.threads = chosen(p->choices, "prepare", "threads", (Allowed){64, 1024, -1}, 256);
+  plan->line.sm_bytes = chosen(p->choices, "line", "sm_bytes", (Allowed){1, 1024, 1}, 36);
+  plan->line.sm_flops = chosen(p->choices, "line", "sm_flops", (Allowed){1, 65536, 1},
+                               prefill->schedule == SCHEDULE_STREAMING ? 1200 : 3000);
+}
+
 static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
   MlirLocation location = mlirOperationGetLocation(operation);
   const char *reason = unsupported(p->fields);
@@ -61,6 +78,7 @@ static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
                         "cannot compile '%s': even its smallest tiles need more than the %d bytes of shared "
                         "memory that %s has",
                         p->fields->name, p->target->block_shared_bytes, p->target->name);
+  plan_prepare(p, &plan);
   plan_write(operation, &plan);
   return true;
 }

@@ -53,19 +53,22 @@ Item item_read(const Kernel *k, Value address) {
   return item;
 }
 
-Query item_query(const Kernel *k, const KernelPlan *plan, const Item *item, Value kv_head, Value row) {
-  int pitch = rows_per_token(k->fields, plan);
-  Value packed = add(item->first_row, minimum(row, sub(item->rows, 1)));
-  Value q_idx = divide(packed, pitch);
+Query item_query_at(const Item *item, Value q_idx, Value h) {
   return (Query){
       .b = item->sequence,
-      .h = mad(kv_head, group_size(k->fields), modulo(packed, pitch)),
+      .h = h,
       .q_idx = q_idx,
       .token = add(item->first_token, q_idx),
       .q_pos = add(item->first_q_pos, q_idx),
       .q_len = item->q_len,
       .kv_len = item->kv_len,
   };
+}
+
+Query item_query(const Kernel *k, const KernelPlan *plan, const Item *item, Value kv_head, Value row) {
+  int pitch = rows_per_token(k->fields, plan);
+  Value packed = add(item->first_row, minimum(row, sub(item->rows, 1))), q_idx = divide(packed, pitch);
+  return item_query_at(item, q_idx, mad(kv_head, group_size(k->fields), modulo(packed, pitch)));
 }
 
 Value token_address(const TokenTensor *tensor, Value sequence, Value token, Value head) {

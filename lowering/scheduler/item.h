@@ -30,8 +30,8 @@ typedef struct {
   Value lanes_log2; // each head's tiles are dealt out to this many teams
   Value first_tile, end_tile;
   Value split, splits, first_slot; // a split leaves its partial result in slot first_slot + split
-  Value row_tile;                  // numbers the batch's runs of rows
-  // In a block's first item: where its others are
+  Value summary;                   // where the list of its key tiles starts, if it has one
+  // In a block's first item: where its others are. In a row tile: which tiles are its sequence's.
   Value next, end;
   Value queue, record; // for `prepare`: its QueueKind, and the number of its sequence's record
   ItemRange ranges[MAX_KEY_RANGES];
@@ -48,6 +48,8 @@ void item_store(const Kernel *k, Value guard, Value address, int bytes, const It
 // From shared memory. Fields that go unused cost nothing, so read it again rather than keep it.
 Item item_read(const Kernel *k, Value address);
 
+// Query `q_idx` of the item's sequence, for query head `h`.
+Query item_query_at(const Item *item, Value q_idx, Value h);
 // Row `row` of the item, for KV head `kv_head`. A row past its last stands for the last.
 Query item_query(const Kernel *k, const KernelPlan *plan, const Item *item, Value kv_head, Value row);
 Value token_address(const TokenTensor *tensor, Value sequence, Value token, Value head);

@@ -2,19 +2,18 @@
 // cost of an item followed by its steps, and block n takes the n-th equal share.
 #include "lowering/scheduler/prepare.h"
 
-enum { CUT_SHIFT = 32 };
-
 typedef struct {
   const Prepare *p;
   const Queue *queue;
   const LinePlan *plan;
-  Value fixed_cuts;   // the cuts follow from a unit's own length, not from the shares
-  Value longest_unit; // in steps, past which a smaller gang is better than more splits
-  Value short_unit;   // likewise, where a split would leave a large part
+  Value fixed_cuts;     // the cuts follow from a unit's own length, not from the shares
+  Value longest_unit;   // in steps, past which a smaller gang is better than more splits
+  Value short_unit;     // likewise, where a split would leave a large part
+  Value head_step_log2; // units start only at multiples of the smallest gang
 } Line;
 
 typedef struct {
-  Item item;
+  Value lanes_log2;
   Value steps, splits; // `splits` holds for fixed cuts
   Value cost;          // 0 for an index that is no unit
 } Unit;
@@ -34,58 +33,94 @@ static Value choose_lanes_log2(const Line *line, Value tiles, Value rows) {
   return choose(line->fixed_cuts, least, lanes_log2);
 }
 
-static Unit unit_at(const Line *line, Value inside, Value index) {
+static Value gang_log2(const Line *line, Value lanes_log2) {
+  return sub(__builtin_ctz((unsigned)line->queue->plan->teams), lanes_log2);
+}
+
+static Unit unit_of(const Line *line, Value inside, Value row_tile, Value kv_head) {
   const Kernel *k = line->p->k;
-  Unit unit = {.item = row_tile_at(line->p, inside, divide(index, k->fields->kv_heads))};
-  Item *item = &unit.item;
-  item->kv_head = modulo(index, k->fields->kv_heads);
-  item->lanes_log2 = choose_lanes_log2(line, item->end_tile, item->rows);
-  Value gang = shr(const_i32(line->queue->plan->teams), item->lanes_log2);
-  Value leads = both(both(inside, eq(item->queue, QUEUE_LINE)), eq(bit_and(item->kv_head, sub(gang, 1)), 0));
-  unit.steps = shr(add(item->end_tile, sub(shl(const_i32(1), item->lanes_log2), 1)), item->lanes_log2);
+  Outline outline = outline_at(k, line->p->list, inside, row_tile);
+  Unit unit = {.lanes_log2 = choose_lanes_log2(line, outline.tiles, outline.rows)};
+  Value gang = shl(const_i32(1), gang_log2(line, unit.lanes_log2));
+  Value leads = both(both(inside, eq(outline.queue, QUEUE_LINE)), eq(bit_and(kv_head, sub(gang, 1)), 0));
+  unit.steps = shr(add(outline.tiles, sub(shl(const_i32(1), unit.lanes_log2), 1)), unit.lanes_log2);
   Value forced = line->p->list->forced_splits, own = const_i32(1);
   if (k->fields->batch_invariant) // about the square root: long pieces waste the GPU, short ones time
     own = clamp(to_i32(build_math(MATH_SQRT, to_f32(divide(unit.steps, line->plan->least_share)))), 1,
                 line->plan->most_splits);
-  unit.splits = choose(both(gt(forced, 0), eq(item->state, STATE_LIVE)), forced, own);
+  unit.splits = choose(both(gt(forced, 0), outline.live), forced, own);
   unit.cost = choose(leads, mad(unit.splits, line->plan->item_steps, unit.steps), 0);
   return unit;
 }
 
-// Positions on the line are below 2^53, and f64 divides without a call.
-static Value share_at(Value position, Value share) { return to_i32(divide(to_f64(position), to_f64(share))); }
+typedef struct {
+  Value length;  // i64
+  Value inverse; // f64
+} Share;
 
-static void store_pieces(const Line *line, Unit *unit, Value start, Value share, Value first_block,
-                         Value first_index) {
-  const Prepare *p = line->p;
-  Builder *b = p->k->b;
-  Item *item = &unit->item;
-  Value tiles = item->end_tile, first_step = add(start, line->plan->item_steps);
-  FOR (b, split, 0, item->splits, 1) {
-    item->split = split;
-    cut_evenly(item, tiles, shl(const_i32(1), item->lanes_log2));
-    Value middle =
-        add(start, divide(mul(to_i64(unit->cost), mad(split, 2, 1)), mul(to_i64(item->splits), 2)));
-    Value block = choose(line->fixed_cuts, share_at(middle, share), add(first_block, split));
-    Value cut = to_i32(sub(mul(to_i64(block), share), first_step));
-    Value first = choose(eq(split, 0), 0, shl(cut, item->lanes_log2));
-    Value end =
-        choose(eq(add(split, 1), item->splits), tiles, shl(add(cut, to_i32(share)), item->lanes_log2));
-    item->first_tile = choose(line->fixed_cuts, item->first_tile, first);
-    item->end_tile = choose(line->fixed_cuts, item->end_tile, end);
-    Value index = add(first_index, split), bounds = mad(block, 8, p->table);
-    store_piece(p, line->queue, index, item);
-    atomic_shared(b, ATOMIC_MIN, ALWAYS, bounds, index);
-    atomic_shared(b, ATOMIC_MAX, ALWAYS, add(bounds, 4), add(index, 1));
-  }
+// Exact, since a share is below 2^40 and there are at most 2^10 of them.
+static Value share_at(Value position, Share share) {
+  return to_i32(mul(add(to_f64(position), const_f64(0.5)), share.inverse));
 }
 
-static void cut_line(const Line *line, Value unit_count, Value share) {
-  const Kernel *k = line->p->k;
-  Var position = new_var(k->b, const_i64(0)), items_and_slots = new_var(k->b, const_i64(0));
-  FOR_BLOCK (k, index, inside, unit_count) {
-    Unit unit = unit_at(line, inside, index);
-    Value start = block_scan(k, ARITH_ADD, to_i64(unit.cost), position);
+// What a unit's thread leaves in shared memory, a row of the block's threads for each word.
+enum { FIRST_INDEX, FIRST_SLOT, SPLITS, FIRST_BLOCK, LANES_LOG2, COST, START_LOW, START_HIGH };
+
+static Value note_address(const Prepare *p, Value thread, int word) {
+  return add(mad(thread, 4, p->notes), 4 * word * p->k->threads);
+}
+
+// Item `index` belongs to one of the units that the block's threads hold, which start at `first_unit`.
+static void store_item(const Line *line, Value first_unit, Value index, Share share) {
+  const Prepare *p = line->p;
+  const Kernel *k = p->k;
+  Builder *b = k->b;
+  Value owner = const_i32(0), note[PREPARE_NOTE_WORDS];
+  for (int step = k->threads / 2; step; step /= 2)
+    owner = add(owner,
+                choose(le(load_shared(b, note_address(p, add(owner, step), FIRST_INDEX)), index), step, 0));
+  for (int word = 0; word < PREPARE_NOTE_WORDS; word++)
+    note[word] = load_shared(b, note_address(p, owner, word));
+  Value unit = shl(add(first_unit, owner), line->head_step_log2);
+  Item item = row_tile_at(k, p->list, divide(unit, k->fields->kv_heads));
+  item.kv_head = modulo(unit, k->fields->kv_heads);
+  item.lanes_log2 = note[LANES_LOG2];
+  item.first_slot = note[FIRST_SLOT];
+  item.splits = note[SPLITS];
+  item.split = sub(index, note[FIRST_INDEX]);
+
+  Value start = join_words(note[START_LOW], note[START_HIGH]), tiles = item.end_tile;
+  Var block = new_var(b, add(note[FIRST_BLOCK], item.split));
+  Value cut = to_i32(sub(mul(to_i64(get(block)), share.length), add(start, line->plan->item_steps)));
+  Var first = new_var(b, choose(eq(item.split, 0), 0, shl(cut, item.lanes_log2)));
+  Var end = new_var(b, choose(eq(add(item.split, 1), item.splits), tiles,
+                              shl(add(cut, to_i32(share.length)), item.lanes_log2)));
+  IF (b, line->fixed_cuts) {
+    cut_evenly(&item, tiles, shl(const_i32(1), item.lanes_log2));
+    set(first, item.first_tile);
+    set(end, item.end_tile);
+    Value middle = mul(add(to_f32(item.split), 0.5), reciprocal(b, to_f32(item.splits)));
+    set(block, share_at(add(start, to_i32(mul(middle, to_f32(note[COST])))), share));
+  }
+  item.first_tile = get(first);
+  item.end_tile = get(end);
+  store_piece(k, line->queue, index, &item);
+  Value bounds = mad(get(block), 8, p->table);
+  atomic_shared(b, ATOMIC_MIN, ALWAYS, bounds, index);
+  atomic_shared(b, ATOMIC_MAX, ALWAYS, add(bounds, 4), add(index, 1));
+}
+
+static void cut_line(const Line *line, Value length) {
+  const Prepare *p = line->p;
+  const Kernel *k = p->k;
+  int kv_heads = k->fields->kv_heads;
+  Share share = {length, divide(const_f64(1), to_f64(length))};
+  Var position = new_var(k->b, const_i64(0)), items = new_var(k->b, const_i32(0)),
+      slots = new_var(k->b, const_i32(0));
+  FOR_BLOCK (k, index, inside, shr(mul(p->row_tile_count, kv_heads), line->head_step_log2)) {
+    Value number = shl(index, line->head_step_log2), first_item = get(items);
+    Unit unit = unit_of(line, inside, divide(number, kv_heads), modulo(number, kv_heads));
+    Value start = block_scan_one(k, ARITH_ADD, unit.cost, position);
     // Only a share's end that falls well inside the unit cuts it.
     Value margin = minimum(line->plan->least_piece - 1, divide(sub(maximum(unit.steps, 1), 1), 2));
     Value last =
@@ -95,19 +130,25 @@ static void cut_line(const Line *line, Value unit_count, Value share) {
         share);
     Value crossed = add(sub(share_at(last, share), first_block), 1);
     Value splits = choose(gt(unit.cost, 0), choose(line->fixed_cuts, unit.splits, crossed), 0);
-    Value slots = to_i64(choose(gt(splits, 1), splits, 0));
-    Value before = block_scan(k, ARITH_ADD, add(shl(slots, CUT_SHIFT), splits), items_and_slots);
-    unit.item.splits = splits;
-    unit.item.first_slot = to_i32(shr(before, CUT_SHIFT));
-    store_pieces(line, &unit, start, share, first_block, to_i32(before));
+    Tally before[] = {{ARITH_ADD, splits, items}, {ARITH_ADD, choose(gt(splits, 1), splits, 0), slots}};
+    block_scan(k, before, COUNT_OF(before));
+    const Value note[PREPARE_NOTE_WORDS] = {
+        [FIRST_INDEX] = before[0].x, [FIRST_SLOT] = before[1].x,           [SPLITS] = splits,
+        [FIRST_BLOCK] = first_block, [LANES_LOG2] = unit.lanes_log2,       [COST] = unit.cost,
+        [START_LOW] = to_i32(start), [START_HIGH] = to_i32(shr(start, 32))};
+    for (int word = 0; word < PREPARE_NOTE_WORDS; word++)
+      store_shared(k->b, ALWAYS, note_address(p, k->thread, word), note[word]);
+    sync_prepare(k);
+    FOR (k->b, item, add(first_item, k->thread), get(items), k->threads)
+      store_item(line, sub(index, k->thread), item, share);
   }
-  store_global(k->b, eq(k->thread, 0), line->queue->slot_count, to_i32(shr(get(items_and_slots), CUT_SHIFT)));
+  store_global(k->b, eq(k->thread, 0), line->queue->slot_count, get(slots));
 }
 
 static void hand_out_first_items(const Prepare *p, const Queue *queue) {
   const Kernel *k = p->k;
   int bytes = item_bytes(k->operation);
-  FOR (k->b, block, k->thread, queue->blocks, PREPARE_THREADS) {
+  FOR (k->b, block, k->thread, queue->blocks, k->threads) {
     Value bounds[2];
     load_shared_words(k->b, ALWAYS, mad(block, 8, p->table), 8, bounds);
     Value busy = lt(bounds[0], bounds[1]);
@@ -130,21 +171,27 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
       choose(queue->may_split, minimum(mad(rough_share, 1.0 / plan->steps_per_gang, 1.25), 8.5), 1.0);
   line.short_unit = maximum(to_i32(mad(rough_share, 1.1, 1.0)), plan->least_share);
   line.longest_unit = maximum(to_i32(mad(rough_share, splits_worth_a_gang, 1.0)), plan->least_share);
-  FOR (k->b, block, k->thread, queue->blocks, PREPARE_THREADS)
+  FOR (k->b, block, k->thread, queue->blocks, k->threads)
     store_shared_words(k->b, ALWAYS, mad(block, 8, p->table), 8,
                        ((Value[]){const_i32(MAX_LENGTH), const_i32(0)}));
 
-  Value unit_count = mul(p->row_tile_count, k->fields->kv_heads);
   Var own_cost = new_var(k->b, const_i64(0)), cost = new_var(k->b, const_i64(0));
-  FOR (k->b, index, k->thread, unit_count, PREPARE_THREADS)
-    set(own_cost, add(get(own_cost), unit_at(&line, ALWAYS, index).cost));
-  block_scan(k, ARITH_ADD, get(own_cost), cost);
+  Var own_lanes = new_var(k->b, choose_lanes_log2(&line, const_i32(0), const_i32(0))),
+      most_lanes = new_var(k->b, const_i32(0));
+  FOR (k->b, index, k->thread, p->row_tile_count, k->threads) {
+    Unit unit = unit_of(&line, ALWAYS, index, const_i32(0));
+    Value gangs = shr(const_i32(k->fields->kv_heads), gang_log2(&line, unit.lanes_log2));
+    set(own_cost, mad(to_u64(unit.cost), to_u64(gangs), get(own_cost)));
+    set(own_lanes, maximum(get(own_lanes), choose(gt(unit.cost, 0), unit.lanes_log2, 0)));
+  }
+  block_total(k, (Tally[]){{ARITH_ADD, get(own_cost), cost}, {ARITH_MAX, get(own_lanes), most_lanes}}, 2);
+  line.head_step_log2 = gang_log2(&line, get(most_lanes));
   Value share =
       add(to_i64(divide(to_f64(maximum(sub(get(cost), 1), 0)), to_f64(materialize(k->b, busy_blocks)))), 1);
   Value least =
       maximum(divide(p->longest[QUEUE_LINE], queue->plan->teams * plan->most_splits), plan->least_share);
-  cut_line(&line, unit_count, maximum(share, choose(line.fixed_cuts, 1, least)));
-  sync_threads(k->b, 0, PREPARE_THREADS);
+  cut_line(&line, maximum(share, choose(line.fixed_cuts, 1, least)));
+  sync_prepare(k);
   hand_out_first_items(p, queue);
-  sync_threads(k->b, 0, PREPARE_THREADS);
+  sync_prepare(k);
 }

@@ -1,11 +1,12 @@
 #include "lowering/scheduler/work_list.h"
 
 #include "lowering/parts/merge.h"
+#include "lowering/scheduler/key_tiles.h"
 
 #include <string.h>
 #include <xxhash.h>
 
-enum { SIGNATURE_AT = 4, QUEUE_WORDS_AT = 8, HEADER_BYTES = 32 };
+enum { SIGNATURE_AT = 4, QUEUE_WORDS_AT = 8, COUNTS_AT = 32, HEADER_BYTES = 48 };
 
 // Hands out consecutive parts of a buffer, as offsets.
 static Value reserve(Value *size, Value count, Value bytes_each) {
@@ -49,17 +50,47 @@ static Value most_row_tiles(const Operation *operation, const WorkList *list, co
   return choose(queue->runs, tiles, 0);
 }
 
+// That a row tile visits.
+static Value most_keys(const Operation *operation, const Queue *queue) {
+  const Arguments *a = &operation->arguments;
+  if (operation->fields.topk)
+    return a->topk;
+  if (!operation->facts.most_keys)
+    return a->max_kv_len;
+  return to_i32(minimum(to_i64(a->max_kv_len), add(to_i64(queue->rows), operation->facts.most_keys)));
+}
+
+static Value most_key_tiles(const Operation *operation, const Queue *queue) {
+  return add(divide(most_keys(operation, queue), queue->plan->keys), 2 * operation->facts.range_count);
+}
+
+// Gives the bytes of all summaries. The pool's are numbered like row tiles, the line's among them.
+static Value size_summaries(const Operation *operation, WorkList *list) {
+  Value units = const_i64(0);
+  FOR_EACH_QUEUE (queue, list) {
+    queue->first_summary = to_i32(units);
+    queue->summary_length =
+        queue->plan->summaries ? ceil_div(most_key_tiles(operation, queue), SUMMARY_UNIT) : const_i32(0);
+    Value count = queue->kind == QUEUE_LINE ? most_row_tiles(operation, list, queue)
+                                            : choose(queue->runs, to_i64(list->most_row_tiles), 0);
+    units = mad(count, to_i64(queue->summary_length), units);
+  }
+  Value bytes = mul(units, 4 * SUMMARY_UNIT);
+  if (!is_constant(units))
+    launch_require(operation->host, le(units, INT32_MAX),
+                   "the mask's tile summaries would take {} bytes: pass a max_kv_len", &bytes, 1);
+  return bytes;
+}
+
 // The scheduler's own rules bound how many splits there are, whatever the lengths.
 static Value most_slots(const Operation *operation, const WorkList *list, Queue *queue, Value row_tiles) {
   const Fields *fields = &operation->fields;
   const Arguments *a = &operation->arguments;
-  Value forced = gt(list->forced_splits, 0), keys = fields->topk ? a->topk : a->max_kv_len;
-  if (operation->facts.most_keys && !fields->topk)
-    keys = to_i32(minimum(to_i64(keys), add(to_i64(queue->rows), operation->facts.most_keys)));
+  Value forced = gt(list->forced_splits, 0), keys = most_keys(operation, queue);
   Value gangs = mul(row_tiles, fields->kv_heads / queue->plan->gang), automatic;
   if (queue->kind == QUEUE_LINE) {
     const LinePlan *line = &operation->plan.line;
-    Value tiles = add(divide(keys, queue->plan->keys), 2 * operation->facts.range_count);
+    Value tiles = most_key_tiles(operation, queue);
     automatic = fields->batch_invariant
                     ? mul(gangs, minimum(ceil_div(tiles, line->least_share), line->most_splits))
                     : mul(to_i64(queue->blocks), 2);
@@ -121,18 +152,28 @@ WorkList work_list_declare(Operation *operation) {
     queue->items = reserve(&list_size, items, item);
     queue->slot_items = reserve(&list_size, slots, queue->plan->merges_apart ? item : const_i64(0));
     queue->arrivals = reserve(&list_size, slots, const_i64(4));
-    row_tiles = add(row_tiles, tiles);
+    row_tiles = mad(tiles, tiles_per_rows(operation, queue->plan), row_tiles);
   }
   list.sequences = reserve(&list_size, to_i64(list.sequence_count), const_i64(SEQUENCE_BYTES));
+  list.most_row_tiles = to_i32(row_tiles);
   list.row_tiles = reserve(&list_size, row_tiles, item);
+  list.outlines = reserve(&list_size, row_tiles, const_i64(OUTLINE_BYTES));
+  Value pool_tiles = choose(list.queues[QUEUE_POOL].runs, add(row_tiles, 1), 0);
+  list.pool_prefixes = reserve(&list_size, pool_tiles, const_i64(VECTOR_BYTES));
+  list.pool_placements = reserve(&list_size, pool_tiles, const_i64(POOL_PLACEMENT_BYTES));
+  list.pool_classes = reserve(&list_size, const_i64(POOL_CLASSES), const_i64(4));
+  list.row_tile_count = const_i64(COUNTS_AT);
+  operation->summaries = reserve(&list_size, size_summaries(operation, &list), const_i64(1));
 
   Value base = launch_buffer(host, BUFFER_WORK_LIST, list_size);
   Value workspace = launch_buffer(host, BUFFER_WORKSPACE, space_size);
   operation->fault_word = base;
   list.signature_word = add(base, SIGNATURE_AT);
   list.signature = signature_of(operation, &list);
-  list.sequences = add(base, list.sequences);
-  list.row_tiles = add(base, list.row_tiles);
+  Value *parts[] = {&list.sequences,     &list.row_tile_count,  &list.row_tiles,    &list.outlines,
+                    &list.pool_prefixes, &list.pool_placements, &list.pool_classes, &operation->summaries};
+  for (int i = 0; i < COUNT_OF(parts); i++)
+    *parts[i] = add(base, *parts[i]);
   FOR_EACH_QUEUE (queue, &list) {
     Value *in_list[] = {&queue->first_items, &queue->items, &queue->slot_items, &queue->arrivals};
     for (int i = 0; i < COUNT_OF(in_list); i++)

@@ -13,6 +13,9 @@ enum {
   MAX_BLOCKS = 1024,
   MAX_FORCED_SPLITS = 128,
   POOL_MOST_WAVES = 4, // of split pieces
+  POOL_CLASSES = 64,   // of length, for sorting
+  POOL_PLACEMENT_BYTES = 32,
+  OUTLINE_BYTES = 8,
   SEQUENCE_BYTES = ITEM_OFFSET(kv_head),
 };
 
@@ -24,11 +27,12 @@ typedef struct {
   Value may_split;
   Value rows; // in an item
   Value blocks;
-  Value first_items, items; // one for each block; all of them
-  Value slot_items;         // the item behind each slot
-  Value arrivals;           // for each slot: how many splits have finished
-  Value slot_count, ticket; // words of the header
-  Value slots, slot_bytes;  // in the workspace
+  Value first_items, items;            // one for each block; all of them
+  Value slot_items;                    // the item behind each slot
+  Value arrivals;                      // for each slot: how many splits have finished
+  Value slot_count, ticket;            // words of the header
+  Value slots, slot_bytes;             // in the workspace
+  Value first_summary, summary_length; // in SUMMARY_UNITs
 } Queue;
 
 typedef struct {
@@ -38,16 +42,31 @@ typedef struct {
   // A sequence's record is the start of an item: `first_row` is its first row tile, `rows` their number.
   // Two more hold the tokens after and before all sequences.
   Value sequences, sequence_count;
-  Value row_tiles; // items that lack only their piece of work
+  // What the kernels of `prepare` pass to one another
+  Value most_row_tiles;      // a bound from the shapes
+  Value row_tile_count;      // a word of the header; the pool's counts follow it
+  Value row_tiles, outlines; // items that lack only their piece of work, and a little about each
+  Value pool_prefixes, pool_placements, pool_classes;
   Queue queues[QUEUE_COUNT];
 } WorkList;
 
-// Also sets the operation's fault_word.
+// Also sets the operation's fault_word and summaries.
 WorkList work_list_declare(Operation *operation);
 
 #define FOR_EACH_QUEUE(queue, list)                                                                          \
   for (__auto_type queue = (list)->queues + !(list)->queues->plan;                                           \
        (queue) < (list)->queues + QUEUE_COUNT && (queue)->plan; (queue)++)
+
+static inline Value list_has_work(const WorkList *list) {
+  return either(list->queues[QUEUE_LINE].runs, list->queues[QUEUE_POOL].runs);
+}
+
+// All KV heads share a row tile, unless each needs a summary of its own. The line's gangs cannot have that.
+static inline int tiles_per_rows(const Operation *operation, const KernelPlan *plan) {
+  bool apart =
+      plan == &operation->plan.kernels[ROLE_PREFILL] && plan->summaries && operation->facts.mask_reads_head;
+  return apart ? operation->fields.kv_heads : 1;
+}
 
 static inline QueueKind role_queue(Role role) { return role == ROLE_PREFILL ? QUEUE_POOL : QUEUE_LINE; }
 
