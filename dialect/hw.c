@@ -97,6 +97,7 @@ static const char *violation(HwOp op, const int *imm, int repeated, int results)
   switch (op) {
   case HW_LOAD_GLOBAL:
   case HW_LOAD_SHARED:
+  case HW_LOAD_GENERIC:
     return unless(results == words, "it gives one result for each word of its width");
   case HW_STORE_GLOBAL:
   case HW_STORE_SHARED:

@@ -39,6 +39,31 @@ void admit_next_kernel(const Kernel *k) {
     hw(k->b, GRID_RELEASE, .imm = {0});
 }
 
+typedef struct SettledReads {
+  struct SettledReads *earlier;
+  Value address, word;
+  int bytes;
+} SettledReads;
+
+Kernel kernel_settled(const Kernel *k) {
+  Kernel settled = *k;
+  settled.settled = ARENA_NEW(k->operation->arena, SettledReads, 1);
+  return settled;
+}
+
+Value load_shared_once(const Kernel *k, Value address, int bytes) {
+  for (const SettledReads *read = k->settled; read; read = read->earlier)
+    if (read->bytes == bytes && mlirValueEqual(read->address.ir, address.ir))
+      return read->word;
+  Value word = load_shared_words(k->b, ALWAYS, address, bytes, NULL);
+  if (k->settled) {
+    SettledReads *read = ARENA_NEW(k->operation->arena, SettledReads, 1);
+    *read = (SettledReads){k->settled->earlier, address, word, bytes};
+    k->settled->earlier = read;
+  }
+  return word;
+}
+
 void report_fault(const Kernel *k, Value condition, int fault) {
   atomic_global(k->b, ATOMIC_OR, condition, k->operation->fault_word, fault);
 }

@@ -29,6 +29,7 @@ typedef struct {
   Value block, thread, lane;
   Value warp;   // known to ptxas to be the same in every lane
   Value shared; // the address of the block's shared memory
+  struct SettledReads *settled;
 } Kernel;
 
 Kernel kernel_open(const Operation *operation, const char *role, int threads, int blocks_per_sm);
@@ -40,6 +41,11 @@ bool kernel_close(const Kernel *k, LaunchStep step);
 void await_earlier_kernels(const Kernel *k);
 // Lets the next kernel start. That waits for this one, so at least one block of this one must wait too.
 void admit_next_kernel(const Kernel *k);
+
+// The kernel for a stretch of straight code in which shared memory does not change. In it, load_shared_once
+// reads an address only the first time that it is asked to.
+Kernel kernel_settled(const Kernel *k);
+Value load_shared_once(const Kernel *k, Value address, int bytes);
 
 void report_fault(const Kernel *k, Value condition, int fault);
 

@@ -27,6 +27,7 @@ typedef struct {
   // Streaming. A team of warps shares its tiles; each warp has its own rows.
   int warp_rows, team_warps, teams;
   int gang;           // the most teams that walk the same keys of neighbouring heads
+  int prefetches;     // its first tiles, before the kernel in front has ended
   int shared_queries; // Q's fragments stay in shared memory
 
   // Hopper and latent
@@ -50,6 +51,7 @@ typedef struct {
   int steps_per_gang; // a share must grow by this for a gang to be worth one more split
   int gang_part;      // the most elements of a gang's results for which it is
   int most_splits;
+  int even_slack; // in percent: how much more than its share a block may get so that equal units stay whole
   int whole_keys; // where no sequence can have more, none is split and no merge is launched
   // What one SM does in a clock, which sets the line's share of the GPU beside a pool: the bytes that it can
   // stream when memory is not the limit, and the FLOPs of the pool's kernel.
@@ -69,6 +71,7 @@ typedef struct {
   KernelPlan kernels[ROLE_COUNT];
   AppendPlan append;
   LinePlan line;
+  int merge_chunks; // of a row, that a merging thread takes
   PreparePlan prepare;
 } Plan;
 

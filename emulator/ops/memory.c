@@ -25,9 +25,24 @@ void emulate_store_global(Thread *t) {
   memcpy(global_access(t, t->frame.in[0].l, width(t), width(t), true), t->frame.words, width(t));
 }
 
-void emulate_load_shared(Thread *t) {
+static void load_shared(Thread *t, uint32_t address) {
   Access access = access_now(t, 0, t->lane);
-  load(t, shared_access(t, t->frame.in[0].i, width(t), &access));
+  load(t, shared_access(t, address, width(t), &access));
+}
+
+void emulate_load_shared(Thread *t) { load_shared(t, t->frame.in[0].i); }
+
+// No host address has these bits.
+static const uint64_t SHARED_WINDOW = 0x7ffff000ULL << 32;
+
+void emulate_shared_to_generic(Thread *t) { t->frame.result.l = SHARED_WINDOW + t->frame.in[0].i; }
+
+void emulate_load_generic(Thread *t) {
+  uint64_t offset = t->frame.in[0].l - SHARED_WINDOW;
+  if (offset <= UINT32_MAX)
+    load_shared(t, (uint32_t)offset);
+  else
+    emulate_load_global(t);
 }
 
 void emulate_store_shared(Thread *t) { shared_store(t, t->frame.in[0].i, t->frame.words, width(t)); }

@@ -27,20 +27,23 @@ static void start_copy(Thread *t, const void *source, uint32_t read_bytes) {
       (Copy){source, in[0].i, bytes, read_bytes, t->copy_groups, access.stamp};
 }
 
-void emulate_copy_async(Thread *t) {
-  const Slot *in = t->frame.in;
-  start_copy(t, in[2].p ? NULL : global_access(t, in[1].l, width(t), width(t), false),
-             in[2].p ? 0 : width(t));
-}
-
-void emulate_copy_part(Thread *t) {
+static void start_part(Thread *t, uint32_t count) {
   uint64_t from = t->frame.in[1].l;
-  uint32_t count = t->frame.in[2].i;
-  if (count > width(t) || from % width(t))
+  if (count > width(t) || (count && from % width(t)))
     thread_fault(t, "%u bytes are not the start of an aligned piece of %u", count, width(t));
   const char *last = count ? global_access(t, from + count - 1, 1, 1, false) : NULL;
   start_copy(t, last ? last + 1 - count : NULL, count);
 }
+
+void emulate_copy_async(Thread *t) {
+  const Slot *in = t->frame.in;
+  if (in[2].p || t->site->imm[1])
+    start_part(t, in[2].p ? 0 : width(t));
+  else
+    start_copy(t, global_access(t, in[1].l, width(t), width(t), false), width(t));
+}
+
+void emulate_copy_part(Thread *t) { start_part(t, t->frame.in[2].i); }
 
 static void land(Thread *t, Copy *copy, int agent, int32_t epoch) {
   copy->stamp.agent = agent;

@@ -129,7 +129,7 @@ static Value query_sees_bad_key(const Kernel *k, const Item *item, const Query *
 Value row_is_spoiled(const Kernel *k, const Item *item, const Query *query, Value item_spoiled,
                      Value met_bad_keys) {
   Var spoiled = new_var(k->b, item_spoiled);
-  if (k->fields->page_size || k->fields->topk)
+  if ((k->fields->page_size || k->fields->topk) && !is_constant(met_bad_keys))
     IF (k->b, met_bad_keys)
       set(spoiled, either(item_spoiled, query_sees_bad_key(k, item, query)));
   return get(spoiled);

@@ -1,45 +1,83 @@
 #include "lowering/parts/merge.h"
 
+#include "lowering/parts/addressing.h"
 #include "lowering/parts/numbers.h"
 
-enum { SPLITS_IN_FLIGHT = 5, MOST_LANES = 8 };
+enum { MOST_TURNS = 8 };
 
 static Value exp_of(Builder *b, Value x) { return exp2_of(b, mul(x, M_LOG2E)); }
 
-Part part_of_words(const Value *stats, const Value *columns) {
-  Part part = {.top = as_f32(stats[0]), .sum = as_f32(stats[1])};
-  for (int c = 0; c < PART_COLUMNS; c++)
-    part.values[c] = as_f32(columns[c]);
+int threads_per_row(const Kernel *k) {
+  int chunks = k->fields->value_dim / CHUNK_COLUMNS;
+  return chunks / int_alignment(chunks, int_max(k->operation->plan.merge_chunks, 1));
+}
+
+static int parts_in_flight(const Kernel *k) {
+  return part_columns(k) > 2 * CHUNK_COLUMNS ? 3 : 4 + (part_columns(k) == CHUNK_COLUMNS);
+}
+
+// A part's sum and values, which are all weighted alike, follow its top.
+static int part_words(const Kernel *k) { return 2 + part_columns(k); }
+static Value *word_of(Part *part, int index) {
+  return index == 0 ? &part->top : index == 1 ? &part->sum : &part->values[index - 2];
+}
+
+static Part part_of(const Kernel *k, const Var *words) {
+  Part part;
+  for (int i = 0; i < part_words(k); i++)
+    *word_of(&part, i) = get(words[i]);
   return part;
 }
 
-Part merge_parts(const Kernel *k, Value count, int in_flight, PartReader read, const void *context) {
+static void keep_part(const Kernel *k, const Var *words, Part part) {
+  for (int i = 0; i < part_words(k); i++)
+    set(words[i], *word_of(&part, i));
+}
+
+Part merge_parts(const Kernel *k, Value count, PartReader read, const void *context) {
   Builder *b = k->b;
-  Var top = new_var(b, NO_SCORE), *sums = new_vars(k, 1 + PART_COLUMNS, const_f32(0));
-  Part *parts = ARENA_NEW(k->operation->arena, Part, in_flight);
+  int in_flight = parts_in_flight(k);
+  Var *merged = new_vars(k, part_words(k), const_f32(0));
+  Part *parts = ARENA_NEW(k->operation->arena, Part, in_flight + 1);
+  set(merged[0], NO_SCORE);
   FOR (b, first, 0, count, in_flight) {
+    parts[0] = part_of(k, merged);
     for (int i = 0; i < in_flight; i++)
-      parts[i] = read(context, add(first, i), i ? lt(add(first, i), count) : ALWAYS);
-    Value highest = get(top);
-    for (int i = 0; i < in_flight; i++) {
-      parts[i].top = choose(i ? lt(add(first, i), count) : ALWAYS, parts[i].top, NO_SCORE);
-      highest = maximum(highest, parts[i].top);
+      parts[1 + i] = read(context, add(first, i), i ? lt(add(first, i), count) : ALWAYS);
+    Part whole = {.top = maximum(parts[0].top, parts[1].top)};
+    for (int i = 1; i < in_flight; i++) {
+      parts[1 + i].top = choose(lt(add(first, i), count), parts[1 + i].top, NO_SCORE);
+      whole.top = maximum(whole.top, parts[1 + i].top);
     }
-    Value *totals = get_all(k, sums, 1 + PART_COLUMNS), kept = exp_of(b, sub(get(top), highest));
-    for (int c = 0; c <= PART_COLUMNS; c++)
-      totals[c] = mul(totals[c], kept);
-    for (int i = 0; i < in_flight; i++) {
-      Value weight = exp_of(b, sub(parts[i].top, highest));
-      for (int c = 0; c <= PART_COLUMNS; c++)
-        totals[c] = mad(c < PART_COLUMNS ? parts[i].values[c] : parts[i].sum, weight, totals[c]);
+    for (int i = 0; i <= in_flight; i++) {
+      Value weight = exp_of(b, sub(parts[i].top, whole.top));
+      for (int w = 1; w < part_words(k); w++)
+        *word_of(&whole, w) = mad(*word_of(&parts[i], w), weight, i ? *word_of(&whole, w) : const_f32(0));
     }
-    set(top, highest);
-    set_all(sums, totals, 1 + PART_COLUMNS);
+    keep_part(k, merged, whole);
   }
-  Part whole = {.top = get(top), .sum = get(sums[PART_COLUMNS])};
-  for (int c = 0; c < PART_COLUMNS; c++)
-    whole.values[c] = get(sums[c]);
-  return whole;
+  return part_of(k, merged);
+}
+
+// Joins the parts of the lanes that are any multiple of `distance` apart.
+static Part merge_across_lanes(const Kernel *k, Part own, Value distance) {
+  Builder *b = k->b;
+  Var *merged = new_vars(k, part_words(k), const_f32(0)), apart = new_var(b, distance);
+  keep_part(k, merged, own);
+  LOOP (b) {
+    loop_while(b, lt(get(apart), WARP));
+    Part part = part_of(k, merged);
+    Value top = maximum(part.top, shuffle_xor(b, part.top, get(apart))),
+          weight = exp_of(b, sub(part.top, top));
+    part.top = top;
+    for (int w = 1; w < part_words(k); w++) {
+      Value share = mul(*word_of(&part, w), weight);
+      *word_of(&part, w) = add(share, shuffle_xor(b, share, get(apart)));
+    }
+    keep_part(k, merged, part);
+    set(apart, mul(get(apart), 2));
+  }
+  return part_of(k, merged);
 }
 
 RowResult finish_row(const Kernel *k, Value head, Value top, Value sum) {
@@ -63,111 +101,110 @@ void store_lse(const Kernel *k, Value guard, const Query *query, Value lse) {
                lse);
 }
 
-void store_result(const Kernel *k, const Query *query, Value column, const Part *part) {
+void store_result(const Kernel *k, Value guard, const Query *query, Value first_column, const Part *part) {
   RowResult result = finish_row(k, query->h, part->top, part->sum);
-  Value values[PART_COLUMNS], words[PART_COLUMNS];
-  for (int c = 0; c < PART_COLUMNS; c++)
-    values[c] = mul(part->values[c], result.factor);
-  words_of_reals(k->b, k->fields->out_dtype, values, PART_COLUMNS, words);
   int bytes = dtype_bytes(k->fields->out_dtype);
-  Value row = token_address(&k->arguments->out, query->b, query->token, query->h);
-  store_global_words(k->b, ALWAYS, step_address(row, column, bytes), PART_COLUMNS * bytes, words);
-  store_lse(k, eq(column, 0), query, result.lse);
+  Value row =
+      step_address(token_address(&k->arguments->out, query->b, query->token, query->h), first_column, bytes);
+  for (int first = 0; first < part_columns(k); first += CHUNK_COLUMNS) {
+    Value values[CHUNK_COLUMNS], words[CHUNK_COLUMNS];
+    for (int c = 0; c < CHUNK_COLUMNS; c++)
+      values[c] = mul(part->values[first + c], result.factor);
+    words_of_reals(k->b, k->fields->out_dtype, values, CHUNK_COLUMNS, words);
+    store_global_words(k->b, guard, add(row, part_column(k, first) * bytes), CHUNK_COLUMNS * bytes, words);
+  }
+  store_lse(k, both(guard, eq(first_column, 0)), query, result.lse);
 }
 
 void spoil_all_results(const Kernel *k, Value blocks) {
   const Arguments *a = k->arguments;
   int heads = k->fields->heads;
-  Part spoiled = {.top = const_f32(0), .sum = const_f32(NAN)};
-  for (int c = 0; c < PART_COLUMNS; c++)
-    spoiled.values[c] = const_f32(NAN);
+  Part spoiled;
+  for (int w = 0; w < part_words(k); w++)
+    *word_of(&spoiled, w) = const_f32(w ? NAN : 0);
   FOR (k->b, row, mad(k->block, k->threads, k->thread), mul(a->tokens, heads), mul(blocks, k->threads)) {
     Query query = {.token = divide(row, heads), .h = modulo(row, heads)};
     query.b = divide(query.token, maximum(divide(a->tokens, maximum(a->batch, 1)), 1));
-    FOR (k->b, column, 0, k->fields->value_dim, PART_COLUMNS)
-      store_result(k, &query, column, &spoiled);
+    FOR (k->b, column, 0, CHUNK_COLUMNS * threads_per_row(k), CHUNK_COLUMNS)
+      store_result(k, ALWAYS, &query, column, &spoiled);
   }
 }
 
+// An item's parts
+
 static Value gang_log2(const KernelPlan *plan, const Item *item) {
   return plan->gang > 1 ? sub(__builtin_ctz((unsigned)plan->teams), item->lanes_log2) : const_i32(0);
-}
-
-Value result_count(const Kernel *k, const KernelPlan *plan, const Item *item) {
-  return mul(shl(item->rows, gang_log2(plan, item)), k->fields->value_dim / PART_COLUMNS);
-}
-
-ResultPlace result_place(const Kernel *k, const KernelPlan *plan, const Item *item, Value index) {
-  int per_row = k->fields->value_dim / PART_COLUMNS;
-  Value row_and_head = divide(index, per_row), shift = gang_log2(plan, item);
-  ResultPlace place = {.row = shr(row_and_head, shift), .column = mul(modulo(index, per_row), PART_COLUMNS)};
-  place.head = sub(row_and_head, shl(place.row, shift));
-  place.slot_offset = mul(row_and_head, part_row_bytes(k->fields));
-  place.query = item_query(k, plan, item, add(item->kv_head, place.head), place.row);
-  return place;
 }
 
 Value slot_address(const Queue *queue, const Item *item, Value split) {
   return step_address(queue->slots, add(item->first_slot, split), queue->slot_bytes);
 }
 
-void store_part(const Kernel *k, Value row_address, Value column, const Part *part) {
-  store_global_words(k->b, ALWAYS, step_address(row_address, column, 4), VECTOR_BYTES, part->values);
-  store_global_words(k->b, eq(column, 0), add(row_address, part_stats_offset(k->fields)), 8,
-                     ((Value[]){part->top, part->sum}));
+ItemParts split_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item) {
+  Value head_stride = const_i32(part_row_bytes(k->fields));
+  return (ItemParts){.count = item->splits,
+                     .address = slot_address(queue, item, const_i32(0)),
+                     .part_stride = queue->slot_bytes,
+                     .row_stride = shl(head_stride, gang_log2(plan, item)),
+                     .head_stride = head_stride,
+                     .last = ALWAYS,
+                     .spoiled = const_bool(false),
+                     .met_bad_keys = const_bool(false)};
 }
 
 typedef struct {
   const Kernel *k;
-  Value row, column, stride;
-} SlotRows;
+  Value row, stride, first_column;
+} StoredRows;
 
-static Part read_slot(const void *context, Value index, Value present) {
-  const SlotRows *rows = context;
-  Builder *b = rows->k->b;
-  Value row = step_address(rows->row, index, rows->stride), stats[2], words[PART_COLUMNS];
-  load_global_words(b, present, add(row, part_stats_offset(rows->k->fields)), 8, CACHING_COHERENT, stats);
-  load_global_words(b, present, step_address(row, rows->column, 4), VECTOR_BYTES, CACHING_COHERENT, words);
-  return part_of_words(stats, words);
+static Part read_stored(const void *context, Value index, Value present) {
+  const StoredRows *rows = context;
+  const Kernel *k = rows->k;
+  Value row = step_address(rows->row, index, rows->stride), words[2 + MAX_PART_COLUMNS];
+  hw(k->b, LOAD_GENERIC, .in = {add(row, part_stats_offset(k->fields))}, .imm = {WIDTH_8}, .when = &present,
+     .out = words, .out_count = 2);
+  for (int first = 0; first < part_columns(k); first += CHUNK_COLUMNS)
+    hw(k->b, LOAD_GENERIC, .in = {add(step_address(row, rows->first_column, 4), 4 * part_column(k, first))},
+       .imm = {WIDTH_16}, .when = &present, .out = words + 2 + first, .out_count = CHUNK_COLUMNS);
+  Part part;
+  for (int w = 0; w < part_words(k); w++)
+    *word_of(&part, w) = as_f32(words[w]);
+  return part;
 }
 
-// Joins the parts of lanes `distance` apart.
-static Part merge_across(const Kernel *k, const Part *own, Value distance) {
-  Builder *b = k->b;
-  Part joined = {.top = maximum(own->top, shuffle_xor(b, own->top, distance))};
-  Value weight = exp_of(b, sub(own->top, joined.top));
-  for (int c = 0; c <= PART_COLUMNS; c++) {
-    Value share = mul(c < PART_COLUMNS ? own->values[c] : own->sum, weight);
-    *(c < PART_COLUMNS ? &joined.values[c] : &joined.sum) = add(share, shuffle_xor(b, share, distance));
-  }
-  return joined;
+static void store_part(const Kernel *k, Value guard, Value row, Value first_column, const Part *part) {
+  for (int first = 0; first < part_columns(k); first += CHUNK_COLUMNS)
+    store_global_words(k->b, guard, add(step_address(row, first_column, 4), 4 * part_column(k, first)),
+                       VECTOR_BYTES, part->values + first);
+  store_global_words(k->b, both(guard, eq(first_column, 0)), add(row, part_stats_offset(k->fields)), 8,
+                     ((Value[]){part->top, part->sum}));
 }
 
-// With many splits, up to eight lanes share a result, so that each reads its parts all at once.
-void merge_splits(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item, Value warp,
-                  Value warps) {
-  Value lanes_log2 = const_i32(0), count = result_count(k, plan, item);
-  for (int lanes = 1; lanes < MOST_LANES; lanes *= 2)
-    lanes_log2 = add(lanes_log2, to_i32(gt(item->splits, lanes * SPLITS_IN_FLIGHT)));
-  Value per_warp = shr(const_i32(WARP), lanes_log2),
-        turn = shr(k->lane, sub(__builtin_ctz(WARP), lanes_log2));
+// With many parts, several lanes take them in turn, so that each reads its own all at once.
+void join_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item,
+                const ItemParts *parts, Value warp, Value warps) {
+  int per_row = threads_per_row(k);
+  Value turns_log2 = const_i32(0), gang = gang_log2(plan, item), count = mul(shl(item->rows, gang), per_row);
+  for (int turns = 1; turns < MOST_TURNS; turns *= 2)
+    turns_log2 = add(turns_log2, to_i32(gt(parts->count, turns * parts_in_flight(k))));
+  Value per_warp = shr(const_i32(WARP), turns_log2),
+        turn = shr(k->lane, sub(__builtin_ctz(WARP), turns_log2));
   FOR (k->b, first, mul(warp, per_warp), count, mul(warps, per_warp)) {
-    Value index = add(first, bit_and(k->lane, sub(per_warp, 1)));
-    ResultPlace place = result_place(k, plan, item, minimum(index, sub(count, 1)));
-    SlotRows rows = {k, add(slot_address(queue, item, turn), place.slot_offset), place.column,
-                     shl(queue->slot_bytes, lanes_log2)};
-    Part own = merge_parts(k, add(shr(sub(sub(item->splits, 1), turn), lanes_log2), 1), SPLITS_IN_FLIGHT,
-                           read_slot, &rows);
-    enum { WORDS = sizeof(Part) / sizeof(Value) };
-    Var *joined = new_vars(k, WORDS, const_f32(0)), distance = new_var(k->b, per_warp);
-    set_all(joined, &own.top, WORDS);
-    LOOP (k->b) {
-      loop_while(k->b, lt(get(distance), WARP));
-      Part pair = merge_across(k, (const Part *)get_all(k, joined, WORDS), get(distance));
-      set_all(joined, &pair.top, WORDS);
-      set(distance, mul(get(distance), 2));
-    }
-    IF (k->b, both(eq(turn, 0), lt(index, count)))
-      store_result(k, &place.query, place.column, (const Part *)get_all(k, joined, WORDS));
+    Value index = add(first, bit_and(k->lane, sub(per_warp, 1))),
+          writes = both(eq(turn, 0), lt(index, count));
+    Value row_and_head = divide(minimum(index, sub(count, 1)), per_row),
+          column = mul(modulo(index, per_row), CHUNK_COLUMNS);
+    Value row = shr(row_and_head, gang), head = sub(row_and_head, shl(row, gang));
+    Value start = add(parts->address, to_u64(mad(row, parts->row_stride, mul(head, parts->head_stride))));
+    StoredRows rows = {k, step_address(start, turn, parts->part_stride), shl(parts->part_stride, turns_log2),
+                       column};
+    Value own_parts = add(sar(sub(sub(parts->count, 1), turn), turns_log2), 1);
+    Part part = merge_across_lanes(k, merge_parts(k, own_parts, read_stored, &rows), per_warp);
+    Query query = item_query(k, plan, item, add(item->kv_head, head), row);
+    part.sum = choose(row_is_spoiled(k, item, &query, parts->spoiled, parts->met_bad_keys), NAN, part.sum);
+    store_result(k, both(writes, parts->last), &query, column, &part);
+    Value slot_row =
+        step_address(slot_address(queue, item, item->split), row_and_head, part_row_bytes(k->fields));
+    store_part(k, both(writes, invert(parts->last)), slot_row, column, &part);
   }
 }

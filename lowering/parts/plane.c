@@ -4,7 +4,7 @@ enum { SWIZZLE_ROWS = 8, SWIZZLE_BYTES = SWIZZLE_ROWS * LINE_BYTES };
 
 static Plane place(int *size, Plane plane, bool skewed) {
   plane.offset =
-      int_round_up(*size, plane.pitch ? int_max(plane.swizzle_bytes, VECTOR_BYTES) : SWIZZLE_BYTES);
+      int_round_up(*size, plane.pitch ? int_max(plane.swizzle_bytes, SECTOR_BYTES) : SWIZZLE_BYTES);
   plane.bytes = plane.rows * (plane.pitch ? plane.pitch : int_round_up(plane.row_bytes, LINE_BYTES));
   *size = plane.offset + plane.bytes;
   if (skewed) {
@@ -25,7 +25,9 @@ Plane dense_plane(int *size, int rows, int row_bytes, int multiple) {
 Plane loose_plane(int *size, int rows, int row_bytes, int alignment) {
   Plane plane = {.rows = rows, .row_bytes = row_bytes, .piece_bytes = VECTOR_BYTES};
   plane.pieces = int_ceil_div(row_bytes + VECTOR_BYTES - alignment, VECTOR_BYTES);
-  plane.pitch = (plane.pieces | 1) * VECTOR_BYTES; // odd, to spread the rows over the banks
+  // A piece keeps its half of a sector, which may take one more. Aligned rows are spread over the banks.
+  plane.pitch = alignment < VECTOR_BYTES ? (int_ceil_div(plane.pieces + 1, 2) | 1) * SECTOR_BYTES
+                                         : (plane.pieces | 1) * VECTOR_BYTES;
   return place(size, plane, alignment < VECTOR_BYTES);
 }
 
@@ -68,7 +70,7 @@ Value plane_address_past(const Kernel *k, const Plane *plane, Value stage, Value
 
 Value plane_address(const Kernel *k, const Plane *plane, Value stage, Value row, Value byte) {
   if (plane->skews)
-    stage = add(stage, load_shared(k->b, add(mad(row, 4, stage), plane->skews)));
+    stage = add(stage, load_shared_once(k, add(mad(row, 4, stage), plane->skews), 4));
   return unskewed_address(plane, stage, row, byte);
 }
 
@@ -99,32 +101,69 @@ static void copy_row(const Copying *c, Value exists, RowSource source, int first
   const Plane *plane = c->plane;
   Builder *b = c->k->b;
   int piece = plane->piece_bytes;
-  Plane unskewed = *plane;
-  unskewed.skews = 0;
-  Value skew = const_i32(0);
-  if (plane->skews) {
-    skew = choose(source.live, bit_and(to_i32(source.address), piece - 1), 0);
-    source.address = bit_and(source.address, -piece);
-    store_shared(b, both(exists, eq(c->lane_byte, 0)), add(mad(more, 4, c->stage), plane->skews + 4 * first),
-                 skew);
-  }
   Value from = add(source.address, to_u64(c->lane_byte));
   for (int byte = 0; byte < plane->pieces * piece; byte += c->span) {
-    Value to = plane_address_past(c->k, &unskewed, c->stage, more, c->lane_byte, first, byte);
+    Value to = plane_address_past(c->k, plane, c->stage, more, c->lane_byte, first, byte);
     Value wanted = both(exists, before(c->lane_byte, c->span, byte, plane->pieces * piece));
-    if (plane->skews) {
-      Value left = clamp(sub(add(skew, plane->row_bytes - byte), c->lane_byte), 0, piece);
-      hw(b, COPY_PART, .in = {to, add(from, byte), choose(source.live, left, 0)}, .imm = {width_of(piece)},
-         .when = &wanted);
-    } else {
-      copy_async(b, wanted, to, add(from, byte), piece,
-                 both(source.live, before(c->lane_byte, c->span, byte, plane->row_bytes)));
-    }
+    copy_async(b, wanted, to, add(from, byte), piece,
+               both(source.live, before(c->lane_byte, c->span, byte, plane->row_bytes)));
   }
+}
+
+// Each lane finds one row and copies the pieces that it may end in. Several lanes then share its others.
+static void copy_skewed_rows(const Kernel *k, const Plane *plane, Value stage, Value first_row, int rows,
+                             RowSource own) {
+  Builder *b = k->b;
+  int piece = plane->piece_bytes, period = piece == VECTOR_BYTES ? SECTOR_BYTES : piece;
+  int whole = plane->row_bytes / piece, lanes = 1;
+  Value row = add(first_row, k->lane), has_row = both(rows < WARP ? lt(k->lane, rows) : ALWAYS,
+                                                      plane->rows % rows ? lt(row, plane->rows) : ALWAYS);
+  Value skew = choose(own.live, bit_and(to_i32(own.address), period - 1), 0),
+        from = bit_and(own.address, -piece);
+  Value to = unskewed_address(plane, stage, row, bit_and(skew, -piece));
+  store_shared(b, has_row, add(mad(row, 4, stage), plane->skews), skew);
+  for (int byte = whole * piece; byte < plane->pieces * piece; byte += piece) {
+    Value left = clamp(add(bit_and(skew, piece - 1), plane->row_bytes - byte), 0, piece);
+    hw(b, COPY_PART, .in = {add(to, byte), add(from, byte), choose(own.live, left, 0)},
+       .imm = {width_of(piece)}, .when = &has_row);
+  }
+  while (lanes < int_min(whole, LINE_BYTES / piece) || lanes * rows < WARP)
+    lanes *= 2;
+  // A dead row travels as an odd address.
+  Value low = choose(own.live, to_i32(from), 1), high = to_i32(shr(from, 32));
+  Value lane_byte = mul(modulo(k->lane, lanes), piece), lane_row = divide(k->lane, lanes);
+  for (int first = 0; first < rows && whole; first += WARP / lanes) {
+    Value owner = add(lane_row, first), row_low = shuffle_from(b, low, owner),
+          row_high = shuffle_from(b, high, owner);
+    Value source = add(bit_or(to_u64(row_low), shl(to_u64(row_high), 32)), to_u64(lane_byte));
+    Value start = unskewed_address(plane, stage, add(first_row, owner),
+                                   add(lane_byte, bit_and(row_low, period - piece)));
+    Value exists = plane->rows % rows ? lt(add(first_row, owner), plane->rows) : ALWAYS;
+    for (int byte = 0; byte < whole * piece; byte += lanes * piece)
+      hw(b, COPY_ASYNC, .in = {add(start, byte), add(source, byte), ne(bit_and(row_low, 1), 0)},
+         .imm = {width_of(piece), true},
+         .when = GUARD(both(exists, before(lane_byte, lanes * piece, byte, whole * piece))));
+  }
+}
+
+static void copy_skewed(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
+                        const void *context) {
+  int warps = crew.threads / WARP, rows = WARP;
+  while (rows / 2 * warps >= plane->rows && rows > 1)
+    rows /= 2;
+  Value more = mul(warps > 1 ? divide(crew.thread, WARP) : const_i32(0), rows);
+  for (int first = 0; first < plane->rows; first += warps * rows)
+    IF (k->b, first + warps * rows <= plane->rows + rows - 1 ? ALWAYS : lt(more, plane->rows - first))
+      copy_skewed_rows(k, plane, stage, add(more, first), rows,
+                       find(context, first, warps * rows, add(more, modulo(k->lane, rows))));
 }
 
 void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
                 const void *context) {
+  if (plane->skews) {
+    copy_skewed(k, plane, stage, crew, find, context);
+    return;
+  }
   int lanes = lanes_per_row(plane, crew), rows_at_once = crew.threads / lanes;
   Copying copying = {k, plane, stage, lanes * plane->piece_bytes,
                      mul(modulo(crew.thread, lanes), plane->piece_bytes)};

@@ -80,6 +80,18 @@ void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const 
   selected_copy(k, add(at, stage->selected), crew.thread, tile);
 }
 
+void stage_prefetch(const Kernel *k, const Stage *stage, Crew crew, const TileKeys *tile, Value kv_head) {
+  int keys = int_min(tile->finder->plan->keys, WARP), span = crew.threads / keys * LINE_BYTES;
+  CacheRow row = tile_row(tile, 0, 1, modulo(crew.thread, keys));
+  Value lane_byte = mul(divide(crew.thread, keys), LINE_BYTES);
+  for (Side s = 0; s < (k->fields->value_in_key ? SIDE_V : SIDE_COUNT); s++) {
+    Value address = add(cache_address(side_tensor(k, s), row, kv_head), to_u64(lane_byte));
+    for (int byte = 0, row_bytes = stage->sides[s].rows.row_bytes; byte < row_bytes; byte += span)
+      hw(k->b, PREFETCH, .in = {add(address, byte)},
+         .when = GUARD(both(row.live, lt(lane_byte, row_bytes - byte))));
+  }
+}
+
 void selected_copy(const Kernel *k, Value at, Value thread, const TileKeys *tile) {
   int keys = tile->finder->plan->keys;
   for (int first = 0; first < keys && k->fields->topk; first += WARP)

@@ -25,6 +25,8 @@ StageSide side_of(const Fields *fields, Side side);
 Stage stage_layout(const Fields *fields, int keys);
 void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const TileKeys *tile,
                 Value kv_head);
+// Into L2.
+void stage_prefetch(const Kernel *k, const Stage *stage, Crew crew, const TileKeys *tile, Value kv_head);
 void cache_copy(const Kernel *k, const Plane *plane, Value at, Crew crew, const TileKeys *tile,
                 const CacheTensor *tensor, Value kv_head);
 

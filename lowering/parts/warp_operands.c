@@ -26,7 +26,7 @@ bool has_shift(const StageSide *side) {
 Value read_coefficients(const Kernel *k, const StageSide *side, Value at, Value key, Value group) {
   const Plane *plane = side->scales.bytes ? &side->scales : &side->rows;
   Value address = plane_address(k, plane, at, key, mul(group, format_coefficient_step(side->format)));
-  return load_shared_words(k->b, ALWAYS, address, has_shift(side) ? 4 : 2, NULL);
+  return load_shared_once(k, address, has_shift(side) ? 4 : 2);
 }
 
 bool has_group_scales(const StageSide *side) {

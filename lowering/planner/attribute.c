@@ -31,16 +31,18 @@ static const PlanField kernel_fields[] = {KERNEL(rows),
                                           KERNEL(overlaps_softmax),
                                           KERNEL(producer_registers),
                                           KERNEL(resident),
+                                          KERNEL(prefetches),
                                           KERNEL(input_stages),
                                           KERNEL(input_bytes),
                                           KERNEL(single_tile),
                                           KERNEL(least_piece)};
-static const PlanField line_fields[] = {LINE(item_steps),     LINE(least_share), LINE(least_piece),
-                                        LINE(steps_per_gang), LINE(most_splits), LINE(gang_part),
-                                        LINE(whole_keys),     LINE(sm_bytes),    LINE(sm_flops)};
+static const PlanField line_fields[] = {
+    LINE(item_steps), LINE(least_share), LINE(least_piece), LINE(steps_per_gang), LINE(most_splits),
+    LINE(even_slack), LINE(gang_part),   LINE(whole_keys),  LINE(sm_bytes),       LINE(sm_flops)};
 static const PlanField prepare_fields[] = {{"threads", offsetof(PreparePlan, threads)}};
 static const PlanField append_fields[] = {{"heads", offsetof(AppendPlan, heads)},
                                           {"warps", offsetof(AppendPlan, warps)}};
+static const PlanField merge_fields[] = {{"chunks", offsetof(Plan, merge_chunks)}};
 _Static_assert(sizeof(KernelPlan) == sizeof(int) * (COUNT_OF(kernel_fields) + 1),
                "every field but `schedule` has a row");
 
@@ -68,8 +70,10 @@ static MlirAttribute write_fields(MlirContext context, const void *plan, const P
 
 void plan_write(MlirOperation operation, const Plan *plan) {
   MlirContext context = mlirOperationGetContext(operation);
-  MlirNamedAttribute entries[ROLE_COUNT + 3];
+  MlirNamedAttribute entries[ROLE_COUNT + 4];
   int used = 0;
+  entries[used++] = named_attribute(
+      "merge", write_fields(context, plan, merge_fields, COUNT_OF(merge_fields), SCHEDULE_NONE));
   entries[used++] = named_attribute("prepare", write_fields(context, &plan->prepare, prepare_fields,
                                                             COUNT_OF(prepare_fields), SCHEDULE_NONE));
   if (plan->append.heads)
@@ -104,6 +108,7 @@ static void read_fields(MlirAttribute dictionary, void *plan, const PlanField *f
 bool plan_read(MlirOperation operation, Plan *plan) {
   MlirAttribute whole = get_attribute(operation, "plan");
   *plan = (Plan){0};
+  read_fields(entry_of(whole, "merge"), plan, merge_fields, COUNT_OF(merge_fields));
   read_fields(entry_of(whole, "append"), &plan->append, append_fields, COUNT_OF(append_fields));
   read_fields(entry_of(whole, "prepare"), &plan->prepare, prepare_fields, COUNT_OF(prepare_fields));
   read_fields(entry_of(whole, "line"), &plan->line, line_fields, COUNT_OF(line_fields));

@@ -5,7 +5,8 @@
 #include "lowering/planner/planner.h"
 #include "lowering/schedules/schedules.h"
 
-enum { USUAL_KEYS = 128, OTHER_REGISTERS = 24 };
+// Wider tiles read Q less often, but waste more along a mask's edge.
+enum { USUAL_KEYS = 128, UNMASKED_KEYS = 176, OTHER_REGISTERS = 24 };
 
 static bool wgmma_reads(const Fields *fields, Format format) {
   const FormatInfo *info = format_info(format.kind);
@@ -58,7 +59,10 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
 // A narrow band gets the fewest equal tiles that cover it.
 static int choose_keys(const Planner *p, const KernelPlan *plan) {
   int step = p->fields->dropout > 0 ? 32 : WGMMA_DEPTH;
-  int most = int_max(int_min(keys_that_fit(p, plan, false), USUAL_KEYS) / step * step, step);
+  int most = int_max(int_min(keys_that_fit(p, plan, false),
+                             p->facts.mask_is_true && !p->fields->page_size ? UNMASKED_KEYS : USUAL_KEYS) /
+                         step * step,
+                     step);
   int band = band_keys(p, plan, p->fields->page_size || plan->input_stages || step > WGMMA_DEPTH ? step : 1);
   if (!band)
     return most;

@@ -8,6 +8,7 @@ enum {
   STEP_BYTES = 8192,    // of the cache, that a decoding warp takes at a time
   TILE_REGISTERS = 168, // of a streaming thread's 255, for Q, O and the scores
   THRIFT_REGISTERS = 32,
+  MERGE_APART_ELEMENTS = 4096, // one block is slow to merge many parts that are larger
 };
 
 static int power_of_two_above(int n) { return n <= 1 ? 1 : 2 * power_of_two_above(int_ceil_div(n, 2)); }
@@ -80,7 +81,10 @@ bool plan_decode(const Planner *p, KernelPlan *plan) {
   int gang =
       chosen(p->choices, "decode", "gang", (Allowed){1, 16, -1}, fields->batch_invariant ? 4 : plan->teams);
   plan->gang = int_alignment(fields->kv_heads, int_min(gang, plan->teams));
-  plan->merges_apart = chosen(p->choices, "decode", "merges_apart", FLAG, true);
+  plan->merges_apart = chosen(p->choices, "decode", "merges_apart", FLAG,
+                              int_min(group, plan->rows) * fields->value_dim > MERGE_APART_ELEMENTS);
+  plan->prefetches = chosen(p->choices, "decode", "prefetches", FLAG,
+                            p->target->sm >= hw_info(HW_GRID_WAIT)->first_sm && !fields->topk);
   return true;
 }
 
@@ -116,11 +120,12 @@ LinePlan plan_line(const Planner *p) {
   Allowed steps = {1, 1024, 1};
   return (LinePlan){
       .item_steps = chosen(p->choices, "line", "item_steps", steps, 1),
-      .least_share = chosen(p->choices, "line", "least_share", steps, 2),
-      .least_piece = chosen(p->choices, "line", "least_piece", steps, 2),
+      .least_share = chosen(p->choices, "line", "least_share", steps, p->fields->batch_invariant ? 2 : 1),
+      .least_piece = chosen(p->choices, "line", "least_piece", steps, 1),
       .steps_per_gang = chosen(p->choices, "line", "steps_per_gang", steps, 8),
-      .gang_part = chosen(p->choices, "line", "gang_part", (Allowed){1, 1 << 20, 1}, 4096),
+      .gang_part = chosen(p->choices, "line", "gang_part", (Allowed){1, 1 << 20, 1}, 2048),
       .whole_keys = chosen(p->choices, "line", "whole_keys", (Allowed){1, 1 << 20, 1}, 512),
+      .even_slack = chosen(p->choices, "line", "even_slack", (Allowed){0, 100, 1}, 12),
       .most_splits = chosen(p->choices, "line", "most_splits", steps, p->fields->batch_invariant ? 32 : 64),
   };
 }

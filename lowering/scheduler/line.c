@@ -10,6 +10,7 @@ typedef struct {
   Value longest_unit;   // in steps, past which a smaller gang is better than more splits
   Value short_unit;     // likewise, where a split would leave a large part
   Value head_step_log2; // units start only at multiples of the smallest gang
+  Value even_splits;    // 0, or how many every unit has: see share_evenly
 } Line;
 
 typedef struct {
@@ -50,6 +51,9 @@ static Unit unit_of(const Line *line, Value inside, Value row_tile, Value kv_hea
                 line->plan->most_splits);
   unit.splits = choose(both(gt(forced, 0), outline.live), forced, own);
   unit.cost = choose(leads, mad(unit.splits, line->plan->item_steps, unit.steps), 0);
+  Value even = gt(line->even_splits, 0);
+  unit.splits = choose(even, line->even_splits, unit.splits);
+  unit.cost = choose(both(even, leads), line->even_splits, unit.cost);
   return unit;
 }
 
@@ -160,10 +164,28 @@ static void hand_out_first_items(const Prepare *p, const Queue *queue) {
   }
 }
 
+// Memory is as fast with a few blocks idle. So where it costs the busiest block little, every unit counts as
+// the longest, and gets whole blocks or shares one with whole units: fewer splits, and often none.
+static Value share_evenly(Line *line, Value blocks, Value units, Value longest, Value share) {
+  const LinePlan *plan = line->plan;
+  Value most =
+      choose(line->queue->may_split,
+             clamp(divide(sub(longest, plan->item_steps), plan->least_share), 1, plan->most_splits), 1);
+  Value splits = clamp(divide(blocks, maximum(units, 1)), 1, most),
+        each = maximum(ceil_div(units, blocks), 1);
+  Value load =
+      mul(to_f32(add(ceil_div(sub(longest, plan->item_steps), splits), plan->item_steps)), to_f32(each));
+  Value even = both(invert(line->fixed_cuts),
+                    le(load, mad(to_f32(share), 1 + plan->even_slack / 100.0, (double)plan->item_steps)));
+  line->even_splits = choose(even, splits, 0);
+  line->fixed_cuts = either(line->fixed_cuts, even);
+  return choose(even, to_i64(each), share);
+}
+
 void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
   const Kernel *k = p->k;
   const LinePlan *plan = &k->operation->plan.line;
-  Line line = {.p = p, .queue = queue, .plan = plan};
+  Line line = {.p = p, .queue = queue, .plan = plan, .even_splits = const_i32(0)};
   line.fixed_cuts = either(k->fields->batch_invariant, gt(p->list->forced_splits, 0));
   Value steps = mul(to_f32(p->tiles[QUEUE_LINE]), (double)k->fields->kv_heads / queue->plan->teams);
   Value rough_share = mul(steps, reciprocal(k->b, to_f32(busy_blocks)));
@@ -178,19 +200,29 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
   Var own_cost = new_var(k->b, const_i64(0)), cost = new_var(k->b, const_i64(0));
   Var own_lanes = new_var(k->b, choose_lanes_log2(&line, const_i32(0), const_i32(0))),
       most_lanes = new_var(k->b, const_i32(0));
+  Var *own = new_vars(k, 2, const_i32(0)), units = new_var(k->b, const_i32(0)),
+      longest = new_var(k->b, const_i32(0));
   FOR (k->b, index, k->thread, p->row_tile_count, k->threads) {
     Unit unit = unit_of(&line, ALWAYS, index, const_i32(0));
     Value gangs = shr(const_i32(k->fields->kv_heads), gang_log2(&line, unit.lanes_log2));
     set(own_cost, mad(to_u64(unit.cost), to_u64(gangs), get(own_cost)));
+    set(own[0], add(get(own[0]), choose(gt(unit.cost, 0), gangs, 0)));
+    set(own[1], maximum(get(own[1]), unit.cost));
     set(own_lanes, maximum(get(own_lanes), choose(gt(unit.cost, 0), unit.lanes_log2, 0)));
   }
-  block_total(k, (Tally[]){{ARITH_ADD, get(own_cost), cost}, {ARITH_MAX, get(own_lanes), most_lanes}}, 2);
+  Tally totals[] = {{ARITH_ADD, get(own_cost), cost},
+                    {ARITH_MAX, get(own_lanes), most_lanes},
+                    {ARITH_ADD, get(own[0]), units},
+                    {ARITH_MAX, get(own[1]), longest}};
+  block_total(k, totals, COUNT_OF(totals));
   line.head_step_log2 = gang_log2(&line, get(most_lanes));
   Value share =
       add(to_i64(divide(to_f64(maximum(sub(get(cost), 1), 0)), to_f64(materialize(k->b, busy_blocks)))), 1);
   Value least =
       maximum(divide(p->longest[QUEUE_LINE], queue->plan->teams * plan->most_splits), plan->least_share);
-  cut_line(&line, maximum(share, choose(line.fixed_cuts, 1, least)));
+  share = maximum(share, choose(line.fixed_cuts, 1, least));
+  share = share_evenly(&line, busy_blocks, get(units), maximum(get(longest), plan->item_steps), share);
+  cut_line(&line, share);
   sync_prepare(k);
   hand_out_first_items(p, queue);
   sync_prepare(k);

@@ -4,7 +4,7 @@
 #include "lowering/schedules/schedules.h"
 
 // Blocks are small, so that they can wait beside those of the kernel before.
-enum { THREADS = 128, WARPS = THREADS / WARP, RESIDENT = 5, PARTS_IN_FLIGHT = 4 };
+enum { THREADS = 128, WARPS = THREADS / WARP, RESIDENT = 4 };
 
 static LaunchStep merge_step(const Operation *operation, Value condition, int blocks_per_sm) {
   Value blocks = to_i32(mul(launch_sm_count(operation->host), blocks_per_sm));
@@ -17,7 +17,7 @@ bool emit_split_merge(const Operation *operation, const WorkList *list, const Qu
   Kernel kernel = kernel_open(operation, is_line ? "decode_merge" : "prefill_merge", THREADS, RESIDENT),
          *k = &kernel;
   int rows = is_line ? int_min(group_size(fields), queue->plan->rows) : queue->plan->rows;
-  int blocks_per_slot = int_min(int_ceil_div(rows * fields->value_dim / PART_COLUMNS, 4 * THREADS), 32);
+  int blocks_per_slot = int_min(int_ceil_div(rows * threads_per_row(k), 4 * THREADS), 32);
   LaunchStep step = merge_step(operation, queue->may_split, int_min(2 * blocks_per_slot, RESIDENT));
   admit_next_kernel(k);
   Value fresh = eq(load_coherent(k->b, ALWAYS, list->signature_word), list->signature);
@@ -29,7 +29,8 @@ bool emit_split_merge(const Operation *operation, const WorkList *list, const Qu
     await_earlier_kernels(k);
     Value blocks = mul(item.splits, blocks_per_slot),
           block = mad(modulo(job, blocks_per_slot), item.splits, item.split);
-    merge_splits(k, queue, queue->plan, &item, mad(k->warp, blocks, block), mul(blocks, WARPS));
+    ItemParts parts = split_parts(k, queue, queue->plan, &item);
+    join_parts(k, queue, queue->plan, &item, &parts, mad(k->warp, blocks, block), mul(blocks, WARPS));
   }
   IF (k->b, eq(k->block, 0))
     await_earlier_kernels(k);
@@ -46,12 +47,12 @@ static Part read_given(const void *context, Value index, Value present) {
   const Kernel *k = given->k;
   Value lse =
       as_f32(load_global(k->b, present, step_address(given->lse, index, k->arguments->part_lse_stride)));
-  Value counts = both(present, ne(lse, -INFINITY)), words[PART_COLUMNS];
+  Value counts = both(present, ne(lse, -INFINITY)), words[CHUNK_COLUMNS];
   load_global_words(k->b, present, step_address(given->out, index, k->arguments->part_out_stride),
-                    PART_COLUMNS * dtype_bytes(k->fields->dtype), CACHING_PLAIN, words);
+                    CHUNK_COLUMNS * dtype_bytes(k->fields->dtype), CACHING_PLAIN, words);
   Part part = {.top = choose(counts, lse, NO_SCORE), .sum = choose(counts, 1.0, 0.0)};
-  reals_of_words(k->b, k->fields->dtype, words, PART_COLUMNS, part.values);
-  for (int c = 0; c < PART_COLUMNS; c++)
+  reals_of_words(k->b, k->fields->dtype, words, CHUNK_COLUMNS, part.values);
+  for (int c = 0; c < CHUNK_COLUMNS; c++)
     part.values[c] = choose(counts, part.values[c], 0.0);
   return part;
 }
@@ -68,8 +69,8 @@ bool emit_merge_operation(Operation *operation) {
 
   kernel = kernel_open(operation, "merge", THREADS, RESIDENT);
   LaunchStep step = merge_step(operation, gt(a->tokens, 0), RESIDENT);
-  int heads = k->fields->heads, per_row = k->fields->value_dim / PART_COLUMNS, rows = THREADS / per_row;
-  Value column = mul(modulo(k->thread, per_row), PART_COLUMNS), row_in_block = divide(k->thread, per_row);
+  int heads = k->fields->heads, per_row = threads_per_row(k), rows = THREADS / per_row;
+  Value column = mul(modulo(k->thread, per_row), CHUNK_COLUMNS), row_in_block = divide(k->thread, per_row);
   admit_next_kernel(k);
   await_earlier_kernels(k);
   Value row_count = choose(lt(row_in_block, rows), mul(a->tokens, heads), 0);
@@ -79,8 +80,8 @@ bool emit_merge_operation(Operation *operation) {
     GivenParts given = {k, token_address(&a->part_out, query.b, query.token, query.h),
                         token_address(&a->part_lse, query.b, query.token, query.h)};
     given.out = step_address(given.out, column, dtype_bytes(k->fields->dtype));
-    Part whole = merge_parts(k, a->parts, PARTS_IN_FLIGHT, read_given, &given);
-    store_result(k, &query, column, &whole);
+    Part whole = merge_parts(k, a->parts, read_given, &given);
+    store_result(k, ALWAYS, &query, column, &whole);
   }
   return kernel_close(k, step);
 }

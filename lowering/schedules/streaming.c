@@ -43,6 +43,7 @@ typedef struct {
   Value number, member; // of the team in the block, and of this warp in the team
   Value at;             // its shared memory
   Crew crew;
+  Var is_first; // item
   // For the current item
   Item item;
   Value kv_head, first_tile, steps;
@@ -73,7 +74,7 @@ static void request_step(const Team *team, Value step, Caching caching) {
 
 static void copy_step(const Team *team, Value step, Value stage) {
   const Kernel *k = team->k;
-  IF (k->b, lt(step, team->steps)) {
+  IF (k->b, is_constant(step) ? ALWAYS : lt(step, team->steps)) { // a first step with no keys copies nothing
     TileKeys keys = key_finder_take(&team->finder);
     request_step(team, add(step, 1), CACHING_PLAIN);
     stage_copy(k, &team->memory.stage, stage, team->crew, &keys, team->kv_head);
@@ -98,9 +99,12 @@ static void attend_to_step(const Team *team, const WarpProducts *products, Softm
           load_shared(k->b, add(mad(layout->lane_key, 4, at), stage->selected + 4 * layout->key_offsets[i]));
     facts.selected = selected;
   }
-  Value *elements = warp_dot_products(products, at);
+  Kernel settled = kernel_settled(k);
+  WarpProducts step_products = *products;
+  step_products.k = &settled;
+  Value *elements = warp_dot_products(&step_products, at);
   Rescale rescale = softmax_step(softmax, &facts, elements);
-  warp_add_values(products, at, &rescale, elements);
+  warp_add_values(&step_products, at, &rescale, elements);
 }
 
 static void join_item(Team *team) {
@@ -125,6 +129,14 @@ static Value stream_item(Team *team) {
   if (k->fields->topk)
     work_await_inputs(team->work);
   request_step(team, const_i32(0), CACHING_COHERENT);
+  Value spoiled = item_is_spoiled(k, &team->item);
+  // Memory idles while the kernel before ends. L2 stays coherent with whatever that still writes.
+  if (plan->prefetches)
+    IF (b, get(team->is_first)) {
+      TileKeys keys = key_finder_take(&team->finder);
+      stage_prefetch(k, &memory->stage, team->crew, &keys, team->kv_head);
+    }
+  set(team->is_first, const_bool(false));
   work_await_inputs(team->work);
 
   QueryRows queries = {
@@ -132,12 +144,14 @@ static Value stream_item(Team *team) {
       first_row};
   queries_copy(k, &queries, (Crew){k->lane, WARP});
   copy_commit(b);
-  FOR (b, step, 0, ahead, 1)
-    copy_step(team, step, mad(step, stage_bytes, team->at));
+  if (ahead == 1)
+    copy_step(team, const_i32(0), team->at);
+  else
+    FOR (b, step, 0, ahead, 1)
+      copy_step(team, step, mad(step, stage_bytes, team->at));
   Scale scale = scale_of(k, team->kv_head);
   WarpProducts products = warp_products_open(k, plan, &memory->stage, first_row);
   Softmax softmax = softmax_open(k, plan, &team->item, &products.layout, team->kv_head, scale.magnitude);
-  Value spoiled = item_is_spoiled(k, &team->item);
   copy_wait(b, ahead);
   sync_warp(b);
   IF (b, queries_need_adjusting(k, scale))
@@ -165,53 +179,46 @@ static Value stream_item(Team *team) {
   return spoiled;
 }
 
-typedef struct {
-  const Team *team;
-  Value row, column;
-} TeamRows;
-
-static Part read_team(const void *context, Value index, Value present) {
-  const TeamRows *rows = context;
-  const Kernel *k = rows->team->k;
-  Value row = mad(index, rows->team->memory.bytes, rows->row), stats[2], words[PART_COLUMNS];
-  load_shared_words(k->b, present, add(row, part_stats_offset(k->fields)), 8, stats);
-  load_shared_words(k->b, present, mad(rows->column, 4, row), VECTOR_BYTES, words);
-  return part_of_words(stats, words);
+// Whether this block is the last of the item's splits. The counter wraps to zero for the next launch.
+static Value arrives_last(const Team *team, const Item *item) {
+  const Kernel *k = team->k;
+  Value last = sub(item->splits, 1), leads = eq(k->thread, 0);
+  sync_block(k);
+  Value arrival =
+      hw(k->b, ATOMIC_GLOBAL, .in = {step_address(team->work->queue->arrivals, item->first_slot, 4), last},
+         .imm = {ATOMIC_WRAP, true}, .when = &leads);
+  store_shared(k->b, leads, add(k->shared, ARRIVAL_AT), arrival);
+  sync_block(k);
+  return eq(load_shared(k->b, add(k->shared, ARRIVAL_AT)), last);
 }
 
-// Joins the parts of the teams that shared a head, into results or into the item's slot.
+// Joins the parts of the teams that shared a head, and then, in the last block to do so, those of all the
+// splits. One piece of code serves both: after a long stream, fetching another would take microseconds.
 static void finish_item(const Team *team, const Item *item, Value spoiled) {
   const Kernel *k = team->k;
   const KernelPlan *plan = team->plan;
-  Value spread = lanes_log2(team, item), met_bad_keys = ne(load_shared(k->b, add(k->shared, BAD_KEYS_AT)), 0);
-  FOR (k->b, index, k->thread, result_count(k, plan, item), k->threads) {
-    ResultPlace place = result_place(k, plan, item, index);
-    Value first_team = mad(shl(place.head, spread), team->memory.bytes, add(k->shared, TEAMS_AT));
-    TeamRows rows = {team, mad(place.row, part_row_bytes(k->fields), first_team), place.column};
-    Part part = plan->teams > 1
-                    ? merge_parts(k, shl(const_i32(1), spread), int_min(plan->teams, 8), read_team, &rows)
-                    : read_team(&rows, const_i32(0), ALWAYS);
-    part.sum = choose(row_is_spoiled(k, item, &place.query, spoiled, met_bad_keys), NAN, part.sum);
-    IF (k->b, eq(item->splits, 1))
-      store_result(k, &place.query, place.column, &part);
-    ELSE (k->b)
-      store_part(k, add(slot_address(team->work->queue, item, item->split), place.slot_offset), place.column,
-                 &part);
+  Builder *b = k->b;
+  Value spread = lanes_log2(team, item);
+  Var of_teams = new_var(b, ALWAYS);
+  LOOP (b) {
+    ItemParts parts = split_parts(k, team->work->queue, plan, item);
+    Value teams = plan->merges_apart ? ALWAYS : get(of_teams);
+    parts.count = choose(teams, shl(const_i32(1), spread), parts.count);
+    parts.address = choose(teams, hw(b, SHARED_TO_GENERIC, .in = {add(k->shared, TEAMS_AT)}), parts.address);
+    parts.part_stride = choose(teams, const_i64(team->memory.bytes), parts.part_stride);
+    parts.row_stride = choose(teams, parts.head_stride, parts.row_stride);
+    parts.head_stride = choose(teams, shl(const_i32(team->memory.bytes), spread), parts.head_stride);
+    parts.last = either(invert(teams), eq(item->splits, 1));
+    parts.spoiled = spoiled;
+    parts.met_bad_keys = both(teams, ne(load_shared(b, add(k->shared, BAD_KEYS_AT)), 0));
+    join_parts(k, team->work->queue, plan, item, &parts, k->warp, const_i32(k->threads / WARP));
+    Var again = new_var(b, const_bool(false));
+    if (!plan->merges_apart)
+      IF (b, invert(parts.last))
+        set(again, arrives_last(team, item));
+    loop_while(b, get(again));
+    set(of_teams, const_bool(false));
   }
-}
-
-// The block that finishes a unit's last split joins them all. The counter wraps to zero for the next launch.
-static void merge_if_last(const Team *team, const Item *item) {
-  const Kernel *k = team->k;
-  const Queue *queue = team->work->queue;
-  Value last = sub(item->splits, 1), leads = eq(k->thread, 0);
-  sync_block(k);
-  Value arrival = hw(k->b, ATOMIC_GLOBAL, .in = {step_address(queue->arrivals, item->first_slot, 4), last},
-                     .imm = {ATOMIC_WRAP, true}, .when = &leads);
-  store_shared(k->b, leads, add(k->shared, ARRIVAL_AT), arrival);
-  sync_block(k);
-  IF (k->b, eq(load_shared(k->b, add(k->shared, ARRIVAL_AT)), last))
-    merge_splits(k, queue, team->plan, item, k->warp, const_i32(k->threads / WARP));
 }
 
 void streaming_schedule(const Work *work) {
@@ -223,6 +230,7 @@ void streaming_schedule(const Work *work) {
   team.member = modulo(k->warp, plan->team_warps);
   team.at = mad(team.number, team.memory.bytes, add(k->shared, TEAMS_AT));
   team.crew = (Crew){modulo(k->thread, WARP * plan->team_warps), WARP * plan->team_warps};
+  team.is_first = new_var(b, ALWAYS);
   Value has_cursor = eq(k->warp, 0);
   IF (b, has_cursor)
     work_start(work);
@@ -240,9 +248,6 @@ void streaming_schedule(const Work *work) {
       work_fetch(work);
     Item item = item_read(k, k->shared);
     finish_item(&team, &item, spoiled);
-    if (!plan->merges_apart)
-      IF (b, gt(item.splits, 1))
-        merge_if_last(&team, &item);
     sync_block(k);
   }
 }

@@ -89,6 +89,7 @@ static void use_with_choices(Source *s, HwOp op, int first, int second) {
   switch (op) {
   case HW_LOAD_GLOBAL:
   case HW_LOAD_SHARED:
+  case HW_LOAD_GENERIC:
     use(s, op, (Variant){{first, second}, 0, words});
     break;
   case HW_STORE_GLOBAL:

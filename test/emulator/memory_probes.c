@@ -13,6 +13,12 @@ static void build_move(const Kernel *k) {
      .out_count = count);
   hw(k->b, STORE_SHARED, .in = {staged}, .rest = words, .rest_count = count, .imm = {width}, .when = &on);
   hw(k->b, LOAD_SHARED, .in = {staged}, .imm = {width}, .when = &on, .out = words, .out_count = count);
+  if (k->variant[1] == CACHING_COHERENT) { // again, with odd threads from shared memory and even from global
+    Value either_space =
+        choose(ne(modulo(k->thread, 2), 0), hw(k->b, SHARED_TO_GENERIC, .in = {staged}), from);
+    hw(k->b, LOAD_GENERIC, .in = {either_space}, .imm = {width}, .when = &on, .out = words,
+       .out_count = count);
+  }
   hw(k->b, STORE_GLOBAL, .in = {add(add(k->out, 1024), offset)}, .rest = words, .rest_count = count,
      .imm = {width}, .when = &on);
   thread_output(k, words, count);
