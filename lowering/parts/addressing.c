@@ -10,10 +10,14 @@ static Value index_list(const Kernel *k, const Query *query) {
   return token_address(&k->arguments->indices, query->b, query->token, const_i32(0));
 }
 
-static Value selected_key(const Kernel *k, Value list, Value place, Caching caching) {
-  Value listed = lt(place, k->arguments->topk);
+// The two are apart so that nothing waits for an entry before it is used.
+static Value list_entry(const Kernel *k, Value list, Value place, Caching caching) {
   Value address = step_address(list, place, k->arguments->indices.head_stride);
-  return choose(listed, load_global_words(k->b, listed, address, 4, caching, NULL), -1);
+  return load_global_words(k->b, lt(place, k->arguments->topk), address, 4, caching, NULL);
+}
+
+static Value selected_key(const Kernel *k, Value entry, Value place) {
+  return choose(lt(place, k->arguments->topk), entry, -1);
 }
 
 Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching) {
@@ -30,6 +34,7 @@ KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *i
   for (int w = 0; w < finder_words(&finder); w++) {
     finder.pages[w] = new_var(k->b, const_i32(0));
     finder.keys[w] = new_var(k->b, const_i32(0));
+    finder.foreseen[w] = new_var(k->b, const_i32(0));
   }
   if (k->fields->topk) {
     Query query = item_query(k, plan, item, item->kv_head, const_i32(0));
@@ -44,17 +49,30 @@ static Value lane_place(const KeyFinder *finder, Value origin, int word) {
   return add(origin, (word + 1) * WARP > finder->plan->keys ? minimum(place, finder->plan->keys - 1) : place);
 }
 
+static Value requested_key(const KeyFinder *finder, Value origin, int word) {
+  Value place = lane_place(finder, origin, word);
+  return finder->k->fields->topk ? selected_key(finder->k, get(finder->keys[word]), place) : place;
+}
+
 void key_finder_request(const KeyFinder *finder, Value wanted, Value origin, Caching caching) {
   const Kernel *k = finder->k;
   origin = choose(wanted, origin, MAX_LENGTH);
   set(finder->origin, origin);
-  for (int w = 0; w < finder_words(finder); w++) {
-    Value key = lane_place(finder, origin, w);
-    if (k->fields->topk)
-      set(finder->keys[w], key = selected_key(k, finder->list, key, caching));
-    if (k->fields->page_size)
-      set(finder->pages[w], page_of(k, finder->item, is_live(finder->item, key), key, caching));
+  for (int w = 0; w < finder_words(finder) && k->fields->topk; w++)
+    set(finder->keys[w], finder->foresees
+                             ? get(finder->foreseen[w])
+                             : list_entry(k, finder->list, lane_place(finder, origin, w), caching));
+  for (int w = 0; w < finder_words(finder) && k->fields->page_size; w++) {
+    Value key = requested_key(finder, origin, w);
+    set(finder->pages[w], page_of(k, finder->item, is_live(finder->item, key), key, caching));
   }
+}
+
+void key_finder_foresee(const KeyFinder *finder, Value wanted, Value origin) {
+  const Kernel *k = finder->k;
+  origin = choose(wanted, origin, MAX_LENGTH);
+  for (int w = 0; w < finder_words(finder) && finder->foresees; w++)
+    set(finder->foreseen[w], list_entry(k, finder->list, lane_place(finder, origin, w), CACHING_PLAIN));
 }
 
 TileKeys key_finder_take(const KeyFinder *finder) {
@@ -62,7 +80,7 @@ TileKeys key_finder_take(const KeyFinder *finder) {
   const Item *item = finder->item;
   TileKeys tile = {.finder = finder, .origin = get(finder->origin)};
   for (int w = 0; w < finder_words(finder); w++) {
-    Value key = k->fields->topk ? get(finder->keys[w]) : lane_place(finder, tile.origin, w);
+    Value key = requested_key(finder, tile.origin, w);
     Value live = is_live(item, key), bad = both(k->fields->topk, ge(key, item->kv_len)),
           block = item->sequence;
     if (k->fields->page_size) {
@@ -110,7 +128,8 @@ static Value query_sees_bad_key(const Kernel *k, const Item *item, const Query *
   Var faults = new_var(b, const_i32(0));
   RowTerms *row = mask_row(k->hooks, query);
   FOR (b, place, topk ? const_i32(0) : item->live_first, topk ? k->arguments->topk : item->live_end, 1) {
-    Value key = topk ? selected_key(k, index_list(k, query), place, CACHING_PLAIN) : place;
+    Value key =
+        topk ? selected_key(k, list_entry(k, index_list(k, query), place, CACHING_PLAIN), place) : place;
     Value found = choose(ge(key, item->kv_len), const_i32(ATTNC_FAULT_INDEX), 0);
     if (k->fields->page_size) {
       Value live = is_live(item, key), visible, offset = const_i32(0);

@@ -12,6 +12,8 @@ typedef struct {
   const KernelPlan *plan;
   Value list; // with `topk`, the address of the token's indices
   Var origin, pages[FINDER_WORDS], keys[FINDER_WORDS];
+  bool foresees; // its user may set this, with `topk`
+  Var foreseen[FINDER_WORDS];
   Var met_bad_key; // in this lane
 } KeyFinder;
 
@@ -32,6 +34,9 @@ Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Cachin
 
 KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *item);
 void key_finder_request(const KeyFinder *finder, Value wanted, Value origin, Caching caching);
+// Selected keys must be known before their pages can be asked for. A finder that `foresees` is told each
+// tile here a step before its request, which then need not wait.
+void key_finder_foresee(const KeyFinder *finder, Value wanted, Value origin);
 // The tile last requested.
 TileKeys key_finder_take(const KeyFinder *finder);
 

@@ -126,22 +126,30 @@ void store_row(const Kernel *k, Value guard, Value address, Dtype dtype, const V
 
 Value narrow_queries(const Kernel *k, const Plane *plane, Value at, Value first_row) {
   Builder *b = k->b;
-  enum { PIECE = VECTOR_BYTES / 2, RANGE_BITS = 14 };
+  enum { PIECE = VECTOR_BYTES / 2, RANGE_BITS = 14, MOST_PIECES = 4 };
+  int batch = int_max(int_alignment(plane->row_bytes, MOST_PIECES * SECTOR_BYTES) / SECTOR_BYTES, 1);
   Value row = add(first_row, modulo(k->lane, WARP_ROWS)), power = const_f32(1);
   Var largest = new_var(b, const_f32(0));
   for (int converts = 0; converts < 2; converts++) {
-    FOR (b, byte, mul(divide(k->lane, WARP_ROWS), VECTOR_BYTES), plane->row_bytes, SECTOR_BYTES) {
-      Value address = plane_address(k, plane, at, row, byte), words[PIECE / 2], reals[PIECE];
-      load_shared_words(b, ALWAYS, address, VECTOR_BYTES, words);
-      reals_of_words(b, DTYPE_BF16, words, PIECE, reals);
-      for (int i = 0; i < PIECE; i++)
-        if (converts)
-          reals[i] = mul(reals[i], inverse_power(power, RANGE_BITS));
-        else
-          set(largest, maximum(get(largest), absolute(reals[i])));
-      if (converts) {
-        words_of_reals(b, DTYPE_F16, reals, PIECE, words);
-        store_shared_words(b, ALWAYS, address, VECTOR_BYTES, words);
+    // A batch's loads go first, since ptxas will not move one above a store.
+    FOR (b, first, mul(divide(k->lane, WARP_ROWS), VECTOR_BYTES), plane->row_bytes, batch * SECTOR_BYTES) {
+      Value addresses[MOST_PIECES], words[MOST_PIECES][PIECE / 2], reals[PIECE];
+      for (int piece = 0; piece < batch; piece++) {
+        addresses[piece] = plane_address(k, plane, at, row, add(first, piece * SECTOR_BYTES));
+        load_shared_words(b, ALWAYS, addresses[piece], VECTOR_BYTES, words[piece]);
+      }
+      for (int piece = 0; piece < batch; piece++) {
+        reals_of_words(b, DTYPE_BF16, words[piece], PIECE, reals);
+        for (int i = 0; i < PIECE; i++)
+          reals[i] = converts ? mul(reals[i], inverse_power(power, RANGE_BITS)) : absolute(reals[i]);
+        if (converts) {
+          words_of_reals(b, DTYPE_F16, reals, PIECE, words[piece]);
+          store_shared_words(b, ALWAYS, addresses[piece], VECTOR_BYTES, words[piece]);
+        } else {
+          for (int i = 1; i < PIECE; i++)
+            reals[0] = maximum(reals[0], reals[i]);
+          set(largest, maximum(get(largest), reals[0]));
+        }
       }
     }
     if (!converts)

@@ -1,8 +1,10 @@
 // Plans the latent schedule.
 #include "lowering/schedules/latent.h"
 
-#include "lowering/passes.h"
 #include "lowering/planner/planner.h"
+
+// Hooks that spill even so are left to the streaming schedule, whose tiles can shrink.
+enum { THRIFT_DEGREES = 3 };
 
 // One product needs one term of each operand. Scales among the elements are multiplied in before it, and
 // what that rounds away is well inside the contract only where bf16 sets the bound.
@@ -25,8 +27,8 @@ static bool reads_format(const Fields *fields) {
 
 bool suits_latent(const Planner *p) {
   const Fields *fields = p->fields;
-  return p->target->has_wgmma && fields->value_in_key && dtype_bytes(fields->dtype) == 2 &&
-         reads_format(fields) && fields->head_dim % SLAB_ELEMENTS == 0 &&
+  return p->target->has_wgmma && p->thrift < THRIFT_DEGREES && fields->value_in_key &&
+         dtype_bytes(fields->dtype) == 2 && reads_format(fields) && fields->head_dim % SLAB_ELEMENTS == 0 &&
          fields->value_offset % SLAB_ELEMENTS == 0 && fields->value_dim % (LATENT_PARTS * SLAB_ELEMENTS) == 0;
 }
 
@@ -47,12 +49,13 @@ bool plan_latent(const Planner *p, KernelPlan *plan) {
                        .merges_apart = true};
   plan->least_piece =
       chosen(choices, "prefill", "least_piece", (Allowed){LATENT_KEYS, 4096, LATENT_KEYS}, 2 * LATENT_KEYS);
-  plan->prefetch = chosen(choices, "prefill", "prefetch", (Allowed){0, 4, 1}, 1);
+  if (!hopper_widens(fields))
+    plan->prefetch = chosen(choices, "prefill", "prefetch", (Allowed){0, 4, 1}, !p->thrift);
   plan->box_rows = choose_box_rows(p, plan);
-  // A spill may be on either side, so each degree of thrift helps the other one.
-  static const int producer_registers[MOST_THRIFT + 1] = {72, 72, 88, 56, 104};
-  plan->producer_registers =
-      chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8}, producer_registers[p->thrift]);
+  // Thrift moves registers to the multipliers, as far as the loader can spare them.
+  static const int producer_registers[2][THRIFT_DEGREES] = {{88, 72, 56}, {88, 88, 72}};
+  plan->producer_registers = chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
+                                    producer_registers[hopper_widens(fields)][p->thrift]);
   plan->overlaps_softmax =
       chosen(choices, "prefill", "overlaps_softmax", FLAG, !p->thrift && !latent_scales_keys(fields));
   plan->shared_bytes = latent_shared_bytes(fields, plan);

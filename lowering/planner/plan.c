@@ -33,7 +33,7 @@ static AppendPlan plan_append(const Planner *p) {
 static bool plan_roles(Planner *p, Arena *arena, KernelPlan *kernels) {
   enum { MOST_STREAMED_ROWS = 32, MOST_STREAMED_TOPK_ROWS = 16 };
   bool topk = p->fields->topk, wgmma = chosen(p->choices, "prefill", "hopper", FLAG, true);
-  bool latent = wgmma && suits_latent(p);
+  bool latent = wgmma && suits_latent(for_role(p, arena, ROLE_PREFILL));
   bool few_rows = group_size(p->fields) <= (topk ? MOST_STREAMED_TOPK_ROWS : MOST_STREAMED_ROWS);
   if (!latent || chosen(p->choices, "decode", "wanted", FLAG, few_rows)) {
     if (!plan_decode(for_role(p, arena, ROLE_DECODE), &kernels[ROLE_DECODE]))

@@ -41,8 +41,8 @@ typedef struct {
 void hopper_place_tiles(HopperMemory *memory, const Fields *fields, const KernelPlan *plan);
 void hopper_place_rest(HopperMemory *memory, const KernelPlan *plan);
 
-// Fills the next slot of both sides' rings. The whole loading warpgroup calls it.
-typedef void (*TileLoader)(const Hopper *h, const TileKeys *tile, Value kv_head);
+// Loads an item's tile number `step` into both sides' rings. The whole loading warpgroup calls it.
+typedef void (*TileLoader)(const Hopper *h, const TileKeys *tile, Value kv_head, Value step, Value is_last);
 typedef struct {
   TileLoader load_tile; // NULL: the usual one
   void (*consume)(const Hopper *h);

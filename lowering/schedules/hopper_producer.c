@@ -16,7 +16,6 @@ typedef struct {
   Value slot; // of the item, which is read from there again and again so as to hold no registers
   Item item;
   KeyFinder finder;
-  KeyFinder scout; // runs ahead of it, to prefetch
   TileLoader load_tile;
 } Producer;
 
@@ -78,30 +77,45 @@ static void copy_in_bulk(const Producer *p, Side side, Value at, const TileKeys 
   }
 }
 
-static void request_step(const Producer *p, const KeyFinder *finder, Value step) {
-  key_finder_request(finder, lt(step, item_tiles(&p->item)), hopper_tile(p->h, &p->item, step).origin,
-                     CACHING_PLAIN);
+static Value has_step(const Producer *p, Value step) { return lt(step, item_tiles(&p->item)); }
+
+static Value origin_of(const Producer *p, Value step) { return hopper_tile(p->h, &p->item, step).origin; }
+
+static void foresee_step(const Producer *p, Value step) {
+  key_finder_foresee(&p->finder, has_step(p, step), origin_of(p, step));
+}
+
+static void request_step(const Producer *p, Value step) {
+  key_finder_request(&p->finder, has_step(p, step), origin_of(p, step), CACHING_PLAIN);
+  foresee_step(p, add(step, 1));
 }
 
 // Bad keys are noted before their tile is full, and so before its rows are finished.
 static TileKeys take_step(const Producer *p, Value step) {
   TileKeys tile = key_finder_take(&p->finder);
-  request_step(p, &p->finder, add(step, 1));
+  request_step(p, add(step, 1));
   atomic_shared(p->k->b, ATOMIC_OR, get(p->finder.met_bad_key), add(p->slot, NOTES_AT), NOTE_BAD_KEYS);
   return tile;
 }
 
-// Where few tiles fit in shared memory, those alone do not keep enough bytes on their way from DRAM.
-static void prefetch_step(const Producer *p, Value step) {
+// Where only a pair of tiles fits in shared memory, too few bytes are on their way from DRAM. The loader has
+// time to spare while the pair is in use, and has L2 fetch another.
+static void prefetch_pair(const Producer *p, Value first_step) {
   const Kernel *k = p->k;
-  int rows = p->h->plan->keys / WARPS;
-  Storage storage = format_storage(k->fields, k->fields->k_format, k->fields->head_dim);
-  TileKeys tile = key_finder_take(&p->scout);
-  request_step(p, &p->scout, add(step, 1));
-  CacheRow row = tile_row(&tile, 0, p->h->plan->keys, mad(k->warp, rows, modulo(k->lane, rows)));
-  Value start = bit_and(cache_address(&k->arguments->k, row, p->item.kv_head), -VECTOR_BYTES);
-  hw(k->b, BULK_PREFETCH, .in = {start, const_i32(storage.row_bytes / VECTOR_BYTES * VECTOR_BYTES)},
-     .when = GUARD(both(row.live, lt(k->lane, rows))));
+  int keys = p->h->plan->keys, rows = keys / WARPS;
+  int bytes = format_storage(k->fields, k->fields->k_format, k->fields->head_dim).row_bytes;
+  KeyFinder scouts[2];
+  for (int i = 0; i < 2; i++) {
+    scouts[i] = key_finder_open(k, p->h->plan, &p->item);
+    key_finder_request(&scouts[i], has_step(p, add(first_step, i)), origin_of(p, add(first_step, i)),
+                       CACHING_PLAIN);
+  }
+  for (int i = 0; i < 2; i++) {
+    TileKeys tile = key_finder_take(&scouts[i]);
+    CacheRow row = tile_row(&tile, 0, keys, mad(k->warp, rows, modulo(k->lane, rows)));
+    hw(k->b, BULK_PREFETCH, .in = {cache_address(&k->arguments->k, row, p->item.kv_head), const_i32(bytes)},
+       .when = GUARD(both(row.live, lt(k->lane, rows))));
+  }
 }
 
 void hopper_note_selected(const Hopper *h, const TileKeys *tile) {
@@ -214,11 +228,9 @@ static void load_item(Producer *p) {
   Value has_cursor = eq(k->warp, 0), tiles = item_tiles(&p->item);
   p->finder = key_finder_open(k, h->plan, &p->item);
   work_await_inputs(h->work);
-  request_step(p, &p->finder, const_i32(0));
-  if (h->plan->prefetch) {
-    p->scout = key_finder_open(k, h->plan, &p->item);
-    request_step(p, &p->scout, const_i32(h->plan->prefetch));
-  }
+  p->finder.foresees = k->fields->topk && k->fields->page_size;
+  foresee_step(p, const_i32(0));
+  request_step(p, const_i32(0));
   IF (b, has_cursor)
     work_begin(h->work, le(tiles, CLAIM_AHEAD + 1));
   Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
@@ -241,14 +253,16 @@ static void load_item(Producer *p) {
       work_claim(h->work);
     IF (b, lt(step, tiles)) {
       p->item = item_read(k, p->slot);
-      if (h->plan->prefetch)
-        IF (b, le(p->item.q_len, COLD_QUERIES))
-          prefetch_step(p, add(step, h->plan->prefetch));
       if (p->load_tile) {
         TileKeys tile = take_step(p, step);
-        p->load_tile(h, &tile, p->item.kv_head);
+        p->load_tile(h, &tile, p->item.kv_head, step, eq(add(step, 1), tiles));
       } else {
         (widens ? widen_step : copy_step)(p, step);
+      }
+      if (h->plan->prefetch) {
+        Value first = add(step, h->plan->prefetch), cold = vote_any(b, le(p->item.q_len, COLD_QUERIES));
+        IF (b, both(both(ne(bit_and(step, 1), 0), lt(first, tiles)), cold))
+          prefetch_pair(p, first);
       }
     }
   }

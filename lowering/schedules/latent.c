@@ -44,6 +44,14 @@ int latent_shared_bytes(const Fields *fields, const KernelPlan *plan) {
   return latent_memory(fields, plan).bytes;
 }
 
+Hopper latent_ahead(const Hopper *h, Value tiles) {
+  Hopper ahead = *h;
+  Var cursor = new_var(h->k->b, add(get(h->rings[RING_KEYS].cursor), tiles));
+  for (int part = 0; part < LATENT_PARTS; part++)
+    ahead.rings[RING_KEYS + part].cursor = cursor;
+  return ahead;
+}
+
 void latent_schedule(const Work *work) {
   const Fields *fields = work->k->fields;
   hopper_run(work, latent_memory(fields, work->plan),

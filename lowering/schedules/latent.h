@@ -25,6 +25,9 @@ bool latent_scales_keys(const Fields *fields);
 // The first of the columns of O that go with a part.
 int latent_first_column(const Fields *fields, int part);
 
+// With both parts' rings on one cursor, which starts `tiles` after that of part 0.
+Hopper latent_ahead(const Hopper *h, Value tiles);
+
 void latent_consume(const Hopper *h);
 // A TileLoader for caches of 8-bit numbers.
-void latent_widen_tile(const Hopper *h, const TileKeys *tile, Value kv_head);
+void latent_widen_tile(const Hopper *h, const TileKeys *tile, Value kv_head, Value step, Value is_last);

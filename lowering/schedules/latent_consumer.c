@@ -31,12 +31,6 @@ static int sum_count(const Consumer *c) { return c->k->fields->value_dim / 4; }
 
 static void sync_both(const Consumer *c) { sync_threads(c->k->b, BOTH_BARRIER, 2 * WARPGROUP); }
 
-static Hopper with_cursor(Hopper h, Var cursor) {
-  for (int part = 0; part < LATENT_PARTS; part++)
-    h.rings[RING_KEYS + part].cursor = cursor;
-  return h;
-}
-
 // Handing over. Threads of the same number hold the same elements, so each warp meets only its counterpart.
 // They take turns, so whoever writes has read what was there.
 
@@ -179,7 +173,7 @@ static void follow(Consumer *c) {
   bool overlaps = c->h.plan->overlaps_softmax;
   FOR (b, step, 1, c->tiles, 2) {
     Rescale rescale;
-    Hopper next = with_cursor(c->h, new_var(b, add(get(c->h.rings[RING_KEYS].cursor), 1)));
+    Hopper next = latent_ahead(&c->h, const_i32(1));
     Value *elements = dot_products(c, &next, step);
     Pending values = start_others_values(c, FOLLOWER);
     if (!overlaps)
@@ -232,7 +226,7 @@ static void attend_to_item(Consumer *c) {
 
 void latent_consume(const Hopper *h) {
   const Kernel *k = h->k;
-  Consumer c = {.h = with_cursor(*h, h->rings[RING_KEYS].cursor),
+  Consumer c = {.h = latent_ahead(h, const_i32(0)),
                 .k = k,
                 .operand = latent_operand(k->fields),
                 .leads = lt(k->warp, 2 * GROUP_WARPS),

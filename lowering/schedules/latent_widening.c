@@ -11,15 +11,29 @@ enum {
 // Where a row's scales are applied here, its largest value is brought to about this power of two.
 enum { RANGE_BITS = 14, E4M3_LARGEST = 448 };
 
+// What rewriting a row needs to know waits at the end of its first line.
+enum { NOTES_PIECE = LINE_PIECES - 1 };
+
 typedef struct {
   const Kernel *k;
   Format format;
   const FormatInfo *info;
-  Value row;  // of the tile, whose lines this thread rewrites
-  Value half; // of the warp: the two take alternate slabs
-  Value address;
-  Value group_scales[MLA_GROUPS];
+  Value lane;
+  Value row;      // of the tile, whose lines this thread rewrites
+  Value half;     // of the warp: the two take alternate slabs
+  Value notes[4]; // of the row: the low word of its address, or its groups' scales
 } Widener;
+
+// The shuffle hides that the lane never changes, or ptxas would compute every address once and spill them.
+static Widener widener_open(const Kernel *k) {
+  Value lane = bit_and(shuffle_from(k->b, k->lane, k->lane), WARP - 1);
+  return (Widener){.k = k,
+                   .format = k->fields->k_format,
+                   .info = format_info(k->fields->k_format.kind),
+                   .lane = lane,
+                   .row = mad(k->warp, WARP_ROWS, modulo(lane, WARP_ROWS)),
+                   .half = divide(lane, WARP_ROWS)};
+}
 
 static int slab_count(const StageSide *part) { return part->elements / SLAB_ELEMENTS; }
 
@@ -41,25 +55,26 @@ static bool is_skewed(const Widener *w) { return line_offset(w, 1) % VECTOR_BYTE
 static void copy_part(const Widener *w, const StageSide *part, Value at, const TileKeys *tile,
                       Value kv_head) {
   const Kernel *k = w->k;
-  Value byte = mul(modulo(k->lane, LINE_PIECES), VECTOR_BYTES);
+  Value byte = mul(modulo(w->lane, LINE_PIECES), VECTOR_BYTES);
   FOR (k->b, first, 0, WARP_ROWS, ROWS_AT_ONCE) {
-    Value row = add(mad(k->warp, WARP_ROWS, divide(k->lane, LINE_PIECES)), first);
+    Value row = add(mad(k->warp, WARP_ROWS, divide(w->lane, LINE_PIECES)), first);
     CacheRow source = tile_row(tile, 0, LATENT_KEYS, row);
     Value address = add(cache_address(&k->arguments->k, source, kv_head), to_u64(byte));
     for (int i = 0; i < slab_count(part); i++) {
       int slab = part->first / SLAB_ELEMENTS + i, bytes = line_bytes(w, slab);
       Value from = add(address, line_offset(w, slab)),
             to = plane_address_past(k, &part->rows, at, row, byte, 0, i * LINE_BYTES);
-      if (!is_skewed(w)) {
-        copy_async(k->b, lt(byte, bytes), to, from, VECTOR_BYTES, source.live);
+      if (!is_skewed(w) || (slab > 0 && (slab + 1) * SLAB_ELEMENTS < k->fields->head_dim)) {
+        copy_async(k->b, lt(byte, bytes), to, is_skewed(w) ? bit_and(from, -VECTOR_BYTES) : from,
+                   VECTOR_BYTES, source.live);
         continue;
       }
+      // These pieces may reach outside the row.
       Value left = clamp(sub(add(bit_and(to_i32(from), VECTOR_BYTES - 1), bytes), byte), 0, VECTOR_BYTES);
       hw(k->b, COPY_PART, .in = {to, bit_and(from, -VECTOR_BYTES), choose(source.live, left, 0)},
          .imm = {WIDTH_16}, .when = GUARD(lt(byte, bytes)));
     }
   }
-  copy_commit(k->b);
 }
 
 static Value piece_address(const Widener *w, const StageSide *part, Value line, Value piece) {
@@ -84,7 +99,7 @@ static Value four_elements(Builder *b, const Value *words, int byte) {
 static Value scale_pair(const Widener *w, const Value *words, int slab, int element) {
   int group = format_group_elements(w->format, w->k->fields->head_dim);
   if (w->info->coefficients == COEFFICIENTS_GROUP_SCALES) {
-    Value scale = w->group_scales[slab * SLAB_ELEMENTS / group];
+    Value scale = w->notes[slab * SLAB_ELEMENTS / group];
     return pack_pair(w->k->b, OPERAND_F16, scale, scale);
   }
   int byte = element / group * format_coefficient_step(w->format);
@@ -102,7 +117,7 @@ static void widen_line(const Widener *w, const StageSide *part, Value at, int in
     load_shared_words(b, ALWAYS, piece_address(w, part, line, const_i32(piece)), VECTOR_BYTES,
                       words + 4 * piece);
   if (is_skewed(w))
-    remove_skew(words, 4 * pieces, mad(add(w->half, slab), bytes, to_i32(w->address)));
+    remove_skew(words, 4 * pieces, mad(add(w->half, slab), bytes, w->notes[0]));
   for (int piece = 0; piece < LINE_PIECES; piece++) {
     Value pairs[4];
     int element = 8 * piece, byte = format_unit_offset(w->format, element / unit) + element % unit;
@@ -127,14 +142,15 @@ static Value normalize_row(Widener *w, const StageSide *part, Value at) {
     load_shared_words(b, ALWAYS, addresses[i], VECTOR_BYTES, words + 4 * i);
   }
   reals_of_words(b, DTYPE_BF16, words, COUNT, reals);
+  reals_of_words(b, DTYPE_F32, w->notes, MLA_GROUPS, w->notes);
   for (int group = 0; group < MLA_GROUPS; group++)
-    largest = maximum(largest, mul(absolute(w->group_scales[group]), (double)E4M3_LARGEST));
+    largest = maximum(largest, mul(absolute(w->notes[group]), (double)E4M3_LARGEST));
   for (int i = 0; i < COUNT; i++)
     largest = maximum(largest, absolute(reals[i]));
   Value power = power_of_two_below(maximum(largest, shuffle_xor(b, largest, WARP_ROWS)));
   Value factor = inverse_power(power, RANGE_BITS);
   for (int group = 0; group < MLA_GROUPS; group++)
-    w->group_scales[group] = mul(w->group_scales[group], factor);
+    w->notes[group] = mul(w->notes[group], factor);
   for (int i = 0; i < COUNT; i++)
     reals[i] = mul(reals[i], factor);
   words_of_reals(b, DTYPE_F16, reals, COUNT, words);
@@ -151,41 +167,68 @@ static void widen_part(const Widener *w, const StageSide *part, Value at) {
   hw(w->k->b, FENCE_ASYNC, .imm = {0});
 }
 
-void latent_widen_tile(const Hopper *h, const TileKeys *tile, Value kv_head) {
-  const Kernel *k = h->k;
-  const Fields *fields = k->fields;
-  const StageSide *parts = h->memory.sides;
+static bool has_groups(const Widener *w) { return w->info->coefficients == COEFFICIENTS_GROUP_SCALES; }
+
+static Value notes_address(const Widener *w, const Hopper *h) {
+  return piece_address(w, h->memory.sides, ring_slot(&h->rings[RING_KEYS]), const_i32(NOTES_PIECE));
+}
+
+static void store_key_scale(const Widener *w, const Hopper *h, Value scale) {
+  const Plane *plane = &h->memory.sides[SIDE_K].scales;
+  store_shared(w->k->b, eq(w->half, 0), plane_address(w->k, plane, scales_slot(h), w->row, const_i32(0)),
+               scale);
+}
+
+// These two work at the cursor of `h`.
+static void copy_tile(const Widener *w, const Hopper *h, const TileKeys *tile, Value kv_head) {
+  const Kernel *k = w->k;
   Builder *b = k->b;
-  Widener w = {.k = k,
-               .format = fields->k_format,
-               .info = format_info(fields->k_format.kind),
-               .row = mad(k->warp, WARP_ROWS, modulo(k->lane, WARP_ROWS)),
-               .half = divide(k->lane, WARP_ROWS)};
-  bool has_groups = w.info->coefficients == COEFFICIENTS_GROUP_SCALES;
-  CacheRow row = tile_row(tile, 0, LATENT_KEYS, w.row);
-  Value slots[LATENT_PARTS], scale = const_f32(1);
-  w.address = cache_address(&k->arguments->k, row, kv_head);
-  if (has_groups) {
-    load_global_words(b, row.live, add(w.address, MLA_LATENT), VECTOR_BYTES, CACHING_PLAIN, w.group_scales);
-    reals_of_words(b, DTYPE_F32, w.group_scales, MLA_GROUPS, w.group_scales);
-  }
-  if (has_token_scales(fields, SIDE_K))
-    scale = load_global_words(b, row.live, cache_address(&k->arguments->k_scale, row, kv_head),
-                              dtype_bytes(fields->scale_dtype), CACHING_PLAIN, NULL);
-  for (int part = 0; part < LATENT_PARTS; part++) {
-    slots[part] = ring_await_vacant(&h->rings[RING_KEYS + part]);
-    copy_part(&w, &parts[part], slots[part], tile, kv_head);
-  }
+  for (int part = 0; part < LATENT_PARTS; part++)
+    copy_part(w, &h->memory.sides[part], ring_await_vacant(&h->rings[RING_KEYS + part]), tile, kv_head);
   hopper_note_selected(h, tile);
-  for (int part = 0; part < LATENT_PARTS; part++) {
-    copy_wait(b, LATENT_PARTS - 1 - part);
+  CacheRow row = tile_row(tile, 0, LATENT_KEYS, w->row);
+  Value address = cache_address(&k->arguments->k, row, kv_head);
+  if (is_skewed(w))
+    store_shared(b, eq(w->half, 0), notes_address(w, h), to_i32(address));
+  if (has_groups(w))
+    copy_async(b, eq(w->half, 0), notes_address(w, h), add(address, MLA_LATENT), VECTOR_BYTES, row.live);
+  copy_commit(b);
+  if (has_token_scales(k->fields, SIDE_K)) {
+    Value word = load_global_words(b, row.live, cache_address(&k->arguments->k_scale, row, kv_head),
+                                   dtype_bytes(k->fields->scale_dtype), CACHING_PLAIN, NULL);
+    store_key_scale(w, h, real_of_word(b, k->fields->scale_dtype, word));
+  }
+}
+
+static void widen_tile(Widener *w, const Hopper *h) {
+  Builder *b = w->k->b;
+  sync_warp(b);
+  if (format_is_packed(w->format)) {
+    load_shared_words(b, ALWAYS, notes_address(w, h), has_groups(w) ? VECTOR_BYTES : 4, w->notes);
     sync_warp(b);
-    if (part == 0 && latent_scales_keys(fields)) {
-      scale = has_groups ? normalize_row(&w, parts, slots[0]) : real_of_word(b, fields->scale_dtype, scale);
-      store_shared(b, eq(w.half, 0), plane_address(k, &parts->scales, scales_slot(h), w.row, const_i32(0)),
-                   scale);
-    }
-    widen_part(&w, &parts[part], slots[part]);
-    ring_fill(&h->rings[RING_KEYS + part]);
+  }
+  if (has_groups(w))
+    store_key_scale(w, h, normalize_row(w, h->memory.sides, ring_slot(&h->rings[RING_KEYS])));
+  for (int part = 0; part < LATENT_PARTS; part++) {
+    const Ring *ring = &h->rings[RING_KEYS + part];
+    widen_part(w, &h->memory.sides[part], ring_slot(ring));
+    ring_fill(ring);
+  }
+}
+
+// A pair's slots are freed at nearly the same time, so both tiles are sent for before either is widened.
+void latent_widen_tile(const Hopper *h, const TileKeys *tile, Value kv_head, Value step, Value is_last) {
+  const Kernel *k = h->k;
+  Builder *b = k->b;
+  Widener w = widener_open(k);
+  Value waiting = bit_and(step, 1);
+  Hopper ahead = latent_ahead(h, waiting);
+  copy_tile(&w, &ahead, tile, kv_head);
+  FOR (b, i, 0, choose(either(is_last, ne(waiting, 0)), add(waiting, 1), 0), 1) {
+    IF (b, eq(i, waiting))
+      copy_commit(b); // so that the last tile has a group behind it too
+    copy_wait(b, 1);
+    w = widener_open(k);
+    widen_tile(&w, h);
   }
 }
