@@ -54,6 +54,8 @@ static int number_before(const char *log, const char *words) {
 
 static const char *judge(Arena *arena, const char *log, PtxasOptions options, Cubin *cubin) {
   const char *remark = strstr(log, "(C75");
+  // These two say that wgmma was serialised for want of registers.
+  cubin->spills = strstr(log, "(C7511)") || strstr(log, "(C7512)");
   if (remark)
     return arena_format(arena, "ptxas reports %.*s", (int)strcspn(remark, "\n"), remark);
   const char *usage = strstr(log, ": Used ");
