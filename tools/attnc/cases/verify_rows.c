@@ -88,8 +88,8 @@ static double out_error(Comparison *at, const double *expected) {
   double spacing = at->out->dtype == ATTNC_F16 ? 0x1p-25 : 0, squares = 0;
   int dim = at->c->fields->value_dim;
   for (int i = 0; i < dim; i++) {
-    double difference = fabs(at->got[i] - expected[i]);
-    if (difference > spacing || isnan(difference))
+    double difference = fabs(at->got[i] - expected[i]) - (fabs(expected[i]) < 0x1p-14 ? spacing : 0);
+    if (difference > 0 || isnan(difference))
       squares += difference * difference;
   }
   double norm = norm_squared(expected, dim);
