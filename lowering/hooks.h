@@ -19,6 +19,7 @@ typedef struct {
   // The width of a band along the diagonal that holds every visible key, or 0 if there is none: n queries in
   // a row see at most n + most_keys keys between them.
   int64_t most_keys;
+  int key_block; // the mask reads a table at kv_pos // key_block; else 0
   bool mask_is_true;
   bool score_is_plain; // `s` itself
   // An input that the score reads once, as input[..., kv_pos] with the other indices free of the key:
@@ -60,6 +61,14 @@ typedef struct {
 
 // Writes an i1 for each element.
 void mask_tile(Hooks *hooks, const HookTile *tile, Value *visible);
+
+// The mask over all of a sequence's queries from `first` to `last`, which have the same head, and some keys.
+// It costs about four elements. Where it is `uniform`, every pair is `visible` or none is; elsewhere nothing
+// is known.
+typedef struct {
+  Value uniform, visible;
+} MaskBox;
+MaskBox mask_box(Hooks *hooks, const Query *first, const Query *last, KeyRange keys);
 
 // An element's score is core * gain + offset[row], in natural units. `gain` is positive and does not
 // change from tile to tile, so the softmax folds it into its exponent. A core of -inf is a masked key.

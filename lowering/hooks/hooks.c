@@ -13,7 +13,7 @@ struct Hooks {
   const TensorArgument *inputs;
   Terms *terms;
   int range_count;
-  const Term **range_ends, *mask, *streamed, *clamped_index;
+  const Term **range_ends, *mask, *whole_mask, *streamed, *clamped_index;
   ScoreTerms scores[2]; // by whether the keys share a base
 };
 
@@ -67,6 +67,7 @@ HookFacts hooks_facts(Arena *arena, MlirOperation operation) {
     facts.ranges_read_head |= ends[i]->reads >> VARIABLE_H & 1;
     facts.ranges_monotone &= is_monotone_in_query(ends[i]);
   }
+  facts.key_block = (int)key_block(mask);
   facts.mask_is_true = mask->low;
   facts.score_is_plain = term_is_variable(score, VARIABLE_S);
   facts.streamed_input = streamed ? (int)streamed->integer : -1;
@@ -81,7 +82,8 @@ Hooks *hooks_open(Builder *kernel, MlirOperation operation, const Fields *fields
   *hooks = (Hooks){
       .kernel = kernel, .inputs = inputs, .terms = terms, .range_count = range_facts(operation).range_count};
   hooks->range_ends = terms_read(terms, operation, ATTN_KEY_RANGES);
-  hooks->mask = split_key(terms_read(terms, operation, ATTN_MASK)[0]);
+  hooks->whole_mask = terms_read(terms, operation, ATTN_MASK)[0];
+  hooks->mask = split_key(hooks->whole_mask);
   const Term *score = terms_read(terms, operation, ATTN_SCORE)[0], *streamed = streamed_read(score);
   hooks->streamed = streamed ? split_key(streamed) : NULL;
   const Term *index = clamped_index(score);
@@ -194,6 +196,18 @@ static void evaluate_tile(const Hooks *hooks, const HookTile *tile, const Term *
 
 void mask_tile(Hooks *hooks, const HookTile *tile, Value *visible) {
   evaluate_tile(hooks, tile, hooks->mask, visible, (Given){0});
+}
+
+MaskBox mask_box(Hooks *hooks, const Query *first, const Query *last, KeyRange keys) {
+  const RowTerms *rows[] = {open_row(hooks, first, const_f32(1)), open_row(hooks, last, const_f32(1))};
+  Evaluator corners[BOX_CORNERS];
+  for (int i = 0; i < BOX_CORNERS; i++) {
+    corners[i] = rows[i / 2]->evaluator;
+    corners[i].variables[VARIABLE_KV_POS] = i % 2 ? sub(keys.end, 1) : keys.first;
+    corners[i].element_values = new_values(hooks);
+  }
+  Value uniform = is_uniform(corners, hooks->whole_mask);
+  return (MaskBox){uniform, evaluate(&corners[0], hooks->whole_mask)};
 }
 
 // For each row, at one key.

@@ -27,14 +27,34 @@ const Term *key_step(Terms *terms, int64_t slope) {
   return term_binary(EXPR_MULTIPLY, offset, term_integer(terms, slope));
 }
 
-// input[..., kv_pos // size] is one of two neighbouring entries, which all keys of a block read alike.
-// NULL for any other read.
-static const Term *split_block_read(const Term *read) {
+// The index kv_pos // size of a read, or NULL.
+static const Term *block_index(const Term *read) {
   const Term *index = NULL;
   for (int i = 0; i < read->operand_count; i++)
     index = term_reads_key(read->operands[i]) ? read->operands[i] : index;
-  if (!index || index->kind != EXPR_FLOOR_DIVIDE || key_slope(index->operands[0]) != 1 ||
-      !term_is_constant(index->operands[1]) || index->operands[1]->integer < LEAST_BLOCK)
+  bool by_blocks = index && index->kind == EXPR_FLOOR_DIVIDE && key_slope(index->operands[0]) == 1 &&
+                   term_is_constant(index->operands[1]) && index->operands[1]->integer >= LEAST_BLOCK;
+  return by_blocks ? index : NULL;
+}
+
+static const Term *note_key_block(const Term *term, void *size) {
+  const Term *index = term->kind == EXPR_INPUT ? block_index(term) : NULL;
+  if (index)
+    *(int64_t *)size = index->operands[1]->integer;
+  return NULL;
+}
+
+int64_t key_block(const Term *term) {
+  int64_t size = 0;
+  term_rewrite(term, note_key_block, &size);
+  return size <= INT32_MAX ? size : 0;
+}
+
+// input[..., kv_pos // size] is one of two neighbouring entries, which all keys of a block read alike.
+// NULL for any other read.
+static const Term *split_block_read(const Term *read) {
+  const Term *index = block_index(read);
+  if (!index)
     return NULL;
   const Term *size = index->operands[1], *base = at_key_base(index->operands[0]),
              *offset = key_step(read->terms, 1);

@@ -13,5 +13,8 @@ const Term *key_step(Terms *terms, int64_t slope);
 // becomes dot * scale. The value does not change.
 const Term *split_key(const Term *term);
 
+// The size of the blocks of keys by which the term reads an input, as in table[kv_pos // 128]; or 0.
+int64_t key_block(const Term *term);
+
 // An index of an input that follows kv_pos up to a limit, as a relative bias's does; or NULL.
 const Term *clamped_index(const Term *term);

@@ -52,7 +52,7 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
   int others = OTHER_REGISTERS + 8 * (fields->value_dim > 128) + 12 * p->thrift +
                4 * (p->facts.range_count - 1) + 6 * fields->input_count + 16 * (fields->dropout > 0);
   int quarters = 2 + !single_tile + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
-                 2 * (plan->input_stages > 0) + !p->facts.mask_exact;
+                 2 * (plan->input_stages > 0) + (!p->facts.mask_exact && !p->facts.key_block);
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
 }
 
@@ -64,6 +64,9 @@ static int choose_keys(const Planner *p, const KernelPlan *plan) {
                          step * step,
                      step);
   int band = band_keys(p, plan, p->fields->page_size || plan->input_stages || step > WGMMA_DEPTH ? step : 1);
+  // A tile that straddles two of a table's blocks is visited for either, and masked.
+  while (!band && p->facts.key_block % step == 0 && p->facts.key_block % most)
+    most -= step;
   if (!band)
     return most;
   int whole = int_round_up(band, step);
@@ -101,7 +104,7 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
   }
   // With small heads the exponentials take as long as the products, and a third warpgroup fills the gaps.
   share_registers(p, plan, 3);
-  bool three = fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 &&
+  bool three = fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 && !p->facts.key_block &&
                keys_that_fit(p, plan, false) >= 96;
   share_registers(p, plan, chosen(choices, "prefill", "consumers", (Allowed){2, 3, 1}, three ? 3 : 2));
   plan->keys = chosen(choices, "prefill", "keys", (Allowed){WGMMA_DEPTH, MAX_TILE_KEYS, WGMMA_DEPTH},

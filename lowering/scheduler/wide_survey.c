@@ -16,38 +16,85 @@ bool surveys_in_one_block(const Operation *operation) {
   return (operation->facts.ranges_monotone || operation->fields.topk) && !has_summaries(operation);
 }
 
-// One warp evaluates the mask over a tile, until it has met both a pair that is seen and one that is not.
-static Value judge_tile(const Kernel *k, const KernelPlan *plan, const Item *item, Value ordinal) {
-  Builder *b = k->b;
-  KeyTile tile = range_tile_at(k, plan, item, ordinal);
-  int key_count = plan->keys / KEY_LANES, group = group_size(k->fields);
-  int heads = k->operation->facts.mask_reads_head ? k->fields->heads / tiles_per_rows(k->operation, plan) : 1;
+// What a warp has found in a tile so far. Once it has met both kinds of pair, it need look no further.
+typedef struct {
+  const Kernel *k;
+  const KernelPlan *plan;
+  const Item *item;
+  Value origin, first_query, end_query;
+  int heads; // that share the summary and may differ
+  Var seen, hidden;
+} Verdict;
+
+static Query query_of(const Verdict *v, Value q_idx, Value head) {
+  return item_query_at(v->item, q_idx, mad(v->item->kv_head, group_size(v->k->fields), head));
+}
+
+static void note_pairs(const Verdict *v, Value seen, Value hidden) {
+  Builder *b = v->k->b;
+  set(v->seen, either(get(v->seen), vote_any(b, materialize(b, seen))));
+  set(v->hidden, either(get(v->hidden), vote_any(b, materialize(b, hidden))));
+}
+
+// A lane for each head. Gives whether that settles the tile, as it does most of a block table's.
+static Value try_corners(const Verdict *v) {
+  const Kernel *k = v->k;
+  const Item *item = v->item;
+  Value end = add(v->origin, v->plan->keys);
+  KeyRange keys = {add(item->kv_base, v->origin), add(item->kv_base, minimum(end, item->kv_len))};
+  Var open = new_var(k->b, const_bool(false));
+  FOR (k->b, first_head, 0, v->heads, WARP) {
+    Value head = minimum(add(first_head, k->lane), v->heads - 1);
+    Query first = query_of(v, v->first_query, head), last = query_of(v, sub(v->end_query, 1), head);
+    MaskBox box = mask_box(k->hooks, &first, &last, keys);
+    note_pairs(v, both(box.uniform, box.visible),
+               either(both(box.uniform, invert(box.visible)), gt(end, item->kv_len)));
+    set(open, either(get(open), vote_any(k->b, materialize(k->b, invert(box.uniform)))));
+  }
+  return invert(get(open));
+}
+
+static void try_every_pair(const Verdict *v) {
+  const Kernel *k = v->k;
+  int key_count = v->plan->keys / KEY_LANES;
   Value *offsets = NEW_VALUES(k, key_count), *visible = NEW_VALUES(k, key_count);
   for (int i = 0; i < key_count; i++)
     offsets[i] = const_i32(i * KEY_LANES);
-  Value first_key = add(tile.origin, modulo(k->lane, KEY_LANES)), keys_left = sub(item->kv_len, first_key);
-  Value first_query = divide(item->first_row, group);
-  Value rows = mul(sub(ceil_div(add(item->first_row, item->rows), group), first_query), heads);
-  Var seen = new_var(b, invert(tile.partial)), hidden = new_var(b, const_bool(false));
-  Var done = new_var(b, choose(tile.partial, 0, rows));
-  LOOP (b) {
-    loop_while(b, both(lt(get(done), rows), invert(both(get(seen), get(hidden)))));
+  Value first_key = add(v->origin, modulo(k->lane, KEY_LANES)), keys_left = sub(v->item->kv_len, first_key);
+  Value rows = mul(sub(v->end_query, v->first_query), v->heads);
+  Var done = new_var(k->b, const_i32(0));
+  LOOP (k->b) {
+    loop_while(k->b, both(lt(get(done), rows), invert(both(get(v->seen), get(v->hidden)))));
     Value row = minimum(add(get(done), divide(k->lane, KEY_LANES)), sub(rows, 1));
-    Query query = item_query_at(item, add(first_query, divide(row, heads)),
-                                mad(item->kv_head, group, modulo(row, heads)));
+    Query query = query_of(v, add(v->first_query, divide(row, v->heads)), modulo(row, v->heads));
     RowTerms *terms = mask_row(k->hooks, &query);
-    mask_tile(k->hooks, &(HookTile){1, key_count, &terms, add(item->kv_base, first_key), offsets}, visible);
+    mask_tile(k->hooks, &(HookTile){1, key_count, &terms, add(v->item->kv_base, first_key), offsets},
+              visible);
     Value any = const_bool(false), all = const_bool(true);
     for (int i = 0; i < key_count; i++) {
       visible[i] = both(visible[i], lt(offsets[i], keys_left));
       any = either(any, visible[i]);
       all = both(all, visible[i]);
     }
-    set(seen, either(get(seen), vote_any(b, materialize(b, any))));
-    set(hidden, either(get(hidden), vote_any(b, materialize(b, invert(all)))));
+    note_pairs(v, any, invert(all));
     set(done, add(get(done), ROW_LANES));
   }
-  return choose(get(seen), summary_entry((KeyTile){tile.origin, get(hidden)}), EMPTY_TILE);
+}
+
+// One warp makes a tile's entry of the summary.
+static Value judge_tile(const Kernel *k, const KernelPlan *plan, const Item *item, Value ordinal) {
+  KeyTile tile = range_tile_at(k, plan, item, ordinal);
+  int group = group_size(k->fields);
+  Verdict v = {.k = k, .plan = plan, .item = item, .origin = tile.origin};
+  v.first_query = divide(item->first_row, group);
+  v.end_query = ceil_div(add(item->first_row, item->rows), group);
+  v.heads = k->operation->facts.mask_reads_head ? k->fields->heads / tiles_per_rows(k->operation, plan) : 1;
+  v.seen = new_var(k->b, invert(tile.partial));
+  v.hidden = new_var(k->b, const_bool(false));
+  IF (k->b, tile.partial)
+    IF (k->b, invert(try_corners(&v)))
+      try_every_pair(&v);
+  return choose(get(v.seen), summary_entry((KeyTile){tile.origin, get(v.hidden)}), EMPTY_TILE);
 }
 
 // Closes up a summary's empty tiles, and gives the number of the others.
