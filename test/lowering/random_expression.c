@@ -114,12 +114,16 @@ Element random_query(Dice *dice, const View *views) {
   return at;
 }
 
+const char *test_description(Arena *arena, const char *fields) {
+  return arena_format(arena,
+                      "attention test {\nheads = %d\nhead_dim = 64\ninput huge: i64[batch]\n"
+                      "input small: i32[batch]\ninput weights: f32[_]\ninput table: bf16[_, _]\n"
+                      "input halves: f16[_]\ninput flags: bool[_]\n%s\n}\n",
+                      TEST_HEADS, fields);
+}
+
 Analysed analyse(Arena *arena, MlirContext context, const char *fields) {
-  const char *text = arena_format(arena,
-                                  "attention test {\nheads = %d\nhead_dim = 64\ninput huge: i64[batch]\n"
-                                  "input small: i32[batch]\ninput weights: f32[_]\ninput table: bf16[_, _]\n"
-                                  "input halves: f16[_]\ninput flags: bool[_]\n%s\n}\n",
-                                  TEST_HEADS, fields);
+  const char *text = test_description(arena, fields);
   Descriptions descriptions = {0};
   assert_true(parse_descriptions(arena, "test.attn", text, strlen(text), stderr, &descriptions));
   MlirModule module = attn_module_create(arena, context, &descriptions, target_at(0), NULL);

@@ -40,5 +40,7 @@ typedef struct {
   MlirOperation operation;
 } Analysed;
 
-// Parses a description with these fields and the inputs above, verifies it and bounds its mask.
+// The text of a description with these fields and the inputs above.
+const char *test_description(Arena *arena, const char *fields);
+// Parses it, verifies it and bounds its mask.
 Analysed analyse(Arena *arena, MlirContext context, const char *fields);
