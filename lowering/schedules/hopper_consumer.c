@@ -74,8 +74,8 @@ static Value *weigh(Consumer *c, Value step, Pending scores, int later, Rescale 
   const Kernel *k = c->k;
   const Hopper *h = c->h;
   const ScoreLayout *layout = &c->layout;
-  Value *elements = by_rows(k, await_product(k, scores, later), scores.count), scales = scales_slot(h);
   TileFacts facts = {.tile = hopper_tile(h, &c->item, step)};
+  Value *elements = by_rows(k, await_product(k, scores, later), scores.count), scales = scales_slot(h);
   facts.key_scales = token_scales(k, &h->memory.sides[SIDE_K], scales, layout->lane_key, layout->key_offsets,
                                   layout->key_count);
   facts.value_scales = token_scales(k, &h->memory.sides[SIDE_V], scales, layout->lane_key,
