@@ -34,15 +34,20 @@ static int heads_per_tile(const Operation *operation, const Queue *queue) {
   return operation->fields.kv_heads / tiles_per_rows(operation, queue->plan);
 }
 
-// A unit near or above a share is cut so that its pieces fill whole rounds, as few as do it well.
+// A unit near or above a share is cut so that its pieces fill whole rounds, as few as do it well. Those
+// about as long as the longest are cut as it is, since pieces of two sizes would not fill them.
 static Value choose_splits(const Pool *pool, Outline outline) {
   const KernelPlan *plan = pool->queue->plan;
-  Value shares = mul(to_f32(outline.tiles), reciprocal(pool->p->k->b, pool->share)), splits = const_i32(1);
-  for (int rounds = POOL_MOST_WAVES; rounds > 0; rounds--) {
+  Value per_tile = reciprocal(pool->p->k->b, pool->share), own = mul(to_f32(outline.tiles), per_tile);
+  Value longest = mul(to_f32(pool->p->longest[QUEUE_POOL]), per_tile);
+  Value shares = choose(ge(own, mul(longest, 0.9)), longest, own);
+  Value most = to_i32(mul(own, (double)POOL_MOST_WAVES)), splits = most;
+  for (int rounds = POOL_MOST_WAVES - 1; rounds > 0; rounds--) {
     Value ideal = mul(shares, (double)rounds), whole = to_i32(ideal);
-    splits = choose(either(rounds == POOL_MOST_WAVES, ge(to_f32(whole), mul(ideal, 0.85))), whole, splits);
+    splits = choose(ge(to_f32(whole), mul(ideal, 0.85)), whole, splits);
   }
-  splits = maximum(minimum(splits, divide(outline.tiles, int_ceil_div(plan->least_piece, plan->keys))), 1);
+  most = minimum(most, divide(outline.tiles, int_ceil_div(plan->least_piece, plan->keys)));
+  splits = maximum(minimum(splits, most), 1);
   Value forced = pool->p->list->forced_splits;
   splits = choose(gt(forced, 0), forced, splits);
   return choose(both(pool->queue->may_split, outline.live), splits, 1);
