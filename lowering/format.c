@@ -38,8 +38,10 @@ static void widen_float8(Builder *b, int exponent_bits, Operand operand, Value w
   }
 }
 
+static bool converts_e4m3(const Target *target) { return target->sm >= hw_info(HW_UNPACK_E4M3)->first_sm; }
+
 static void unpack_e4m3(Builder *b, const Target *target, Operand operand, Value word, Value *pairs) {
-  if (operand == OPERAND_F16 && target->sm >= hw_info(HW_UNPACK_E4M3)->first_sm)
+  if (operand == OPERAND_F16 && converts_e4m3(target))
     hw(b, UNPACK_E4M3, .in = {permute_bytes(b, word, 0, 0x3120)}, .out = pairs);
   else
     widen_float8(b, 4, operand, word, pairs);
@@ -95,6 +97,13 @@ static const FormatInfo formats[FORMAT_COUNT] = {
 };
 
 const FormatInfo *format_info(FormatKind kind) { return &formats[kind]; }
+
+void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value pairs[2]) {
+  if (info->unpack == unpack_e4m3 && info->operand == OPERAND_F16 && converts_e4m3(target))
+    hw(b, UNPACK_E4M3, .in = {word}, .out = pairs);
+  else
+    info->unpack(b, target, info->operand, permute_bytes(b, word, 0, 0x3120), pairs);
+}
 
 attnc_dtype tensor_dtype(Dtype dtype) {
   static const attnc_dtype dtypes[DTYPE_COUNT] = {[DTYPE_BOOL] = ATTNC_BOOL, [DTYPE_I32] = ATTNC_I32,

@@ -16,6 +16,9 @@ Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, 
   for (int r = 0; r < layout->row_count; r++) {
     Query *query = &softmax.queries[r];
     *query = item_query(k, plan, item, kv_head, layout->rows[r]);
+    if (k->fields->sinks) // for finish_row, when nothing is left to hide a miss behind
+      hw(k->b, PREFETCH,
+         .in = {step_address(k->arguments->sinks.base, query->h, k->arguments->sinks.stride[0])});
     softmax.score_rows[r] = score_row(k->hooks, query, scale);
     if (masks_by_ranges(k))
       query_key_ranges(k, item, query, softmax.ranges[r]);

@@ -56,9 +56,13 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
 }
 
+static int key_multiple(const Planner *p) {
+  return p->fields->dropout > 0 || hopper_widens(p->fields) ? 32 : WGMMA_DEPTH;
+}
+
 // A narrow band gets the fewest equal tiles that cover it.
 static int choose_keys(const Planner *p, const KernelPlan *plan) {
-  int step = p->fields->dropout > 0 ? 32 : WGMMA_DEPTH;
+  int step = key_multiple(p);
   int most = int_max(int_min(keys_that_fit(p, plan, false),
                              p->facts.mask_is_true && !p->fields->page_size ? UNMASKED_KEYS : USUAL_KEYS) /
                          step * step,
@@ -79,14 +83,18 @@ static void share_registers(const Planner *p, KernelPlan *plan, int consumers) {
   const Fields *fields = p->fields;
   plan->consumers = consumers;
   plan->rows = WGMMA_ROWS * consumers;
-  plan->threads = WARPGROUP * (consumers + 1);
+  bool may_help = hopper_widens(fields) && consumers == 2;
+  int producers =
+      1 + (chosen(p->choices, "prefill", "second_loader", FLAG, p->thrift < 3 && fields->value_dim <= 128) &&
+           may_help);
+  plan->threads = WARPGROUP * (consumers + producers);
   int registers = consumers > 2 ? 32 : 40;
   if (fields->page_size || fields->head_dim > 128)
     registers = 56;
   if (hopper_widens(fields))
-    registers = 88;
+    registers = producers > 1 ? 64 : 88;
   plan->producer_registers = chosen(p->choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
-                                    registers + 16 * (p->thrift / 2));
+                                    registers + 16 / producers * (p->thrift / 2));
 }
 
 bool plan_hopper(const Planner *p, KernelPlan *plan) {
@@ -107,7 +115,7 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
   bool three = fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 && !p->facts.key_block &&
                keys_that_fit(p, plan, false) >= 96;
   share_registers(p, plan, chosen(choices, "prefill", "consumers", (Allowed){2, 3, 1}, three ? 3 : 2));
-  plan->keys = chosen(choices, "prefill", "keys", (Allowed){WGMMA_DEPTH, MAX_TILE_KEYS, WGMMA_DEPTH},
+  plan->keys = chosen(choices, "prefill", "keys", (Allowed){key_multiple(p), MAX_TILE_KEYS, key_multiple(p)},
                       choose_keys(p, plan));
   plan->stages = chosen(choices, "prefill", "stages", (Allowed){2, 6, 1}, 2);
   plan->query_stages = chosen(choices, "prefill", "query_stages", (Allowed){1, 3, 1}, 2);
@@ -115,8 +123,8 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
   for (size_hopper(p, plan); !fits_shared_memory(p, plan); size_hopper(p, plan))
     if (plan->query_stages > 1)
       plan->query_stages--;
-    else if (plan->keys > WGMMA_DEPTH)
-      plan->keys -= WGMMA_DEPTH;
+    else if (plan->keys > key_multiple(p))
+      plan->keys -= key_multiple(p);
     else
       return false;
   return true;

@@ -72,10 +72,7 @@ static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
     return report_error(location, "cannot compile '%s': %s", p->fields->name, reason);
   Plan plan = {.line = plan_line(p)};
   int value_dim = p->fields->value_dim;
-  plan.merge_chunks = chosen(p->choices, "merge", "chunks", (Allowed){1, 4, -1},
-                             value_dim > 256   ? 4
-                             : value_dim > 128 ? 2
-                                               : 1);
+  plan.merge_chunks = chosen(p->choices, "merge", "chunks", (Allowed){1, 4, -1}, value_dim > 256 ? 4 : 2);
   if (p->fields->append)
     plan.append = plan_append(p);
   if (!plan_roles(p, arena, plan.kernels))

@@ -62,5 +62,5 @@ Value sequence_faults(const Kernel *k, const Item *item);
 Value slot_of_token(const Kernel *k, Value wanted, Value sequence, Value token);
 Value slot_is_outside(const Kernel *k, Value slot);
 // True if the item's rows must be NaN: its sequence was faulty, has changed since `prepare`, or has a bad
-// slot. Only after the kernel has waited.
+// slot. With `append`, only after the kernel has waited.
 Value item_is_spoiled(const Kernel *k, const Item *item);

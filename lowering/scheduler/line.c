@@ -6,7 +6,8 @@ typedef struct {
   const Prepare *p;
   const Queue *queue;
   const LinePlan *plan;
-  Value fixed_cuts;     // the cuts follow from a unit's own length, not from the shares
+  Value own_cuts;       // gangs and cuts follow from a unit's own length
+  Value fixed_cuts;     // units are cut evenly, not where the shares end
   Value longest_unit;   // in steps, past which a smaller gang is better than more splits
   Value short_unit;     // likewise, where a split would leave a large part
   Value head_step_log2; // units start only at multiples of the smallest gang
@@ -31,7 +32,7 @@ static Value choose_lanes_log2(const Line *line, Value tiles, Value rows) {
     Value longest = choose(gt(part, line->plan->gang_part), line->short_unit, line->longest_unit);
     lanes_log2 = add(lanes_log2, to_i32(gt(ceil_div(tiles, 1 << tried), longest)));
   }
-  return choose(line->fixed_cuts, least, lanes_log2);
+  return choose(line->own_cuts, least, lanes_log2);
 }
 
 static Value gang_log2(const Line *line, Value lanes_log2) {
@@ -186,7 +187,7 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
   const Kernel *k = p->k;
   const LinePlan *plan = &k->operation->plan.line;
   Line line = {.p = p, .queue = queue, .plan = plan, .even_splits = const_i32(0)};
-  line.fixed_cuts = either(k->fields->batch_invariant, gt(p->list->forced_splits, 0));
+  line.fixed_cuts = line.own_cuts = either(k->fields->batch_invariant, gt(p->list->forced_splits, 0));
   Value steps = mul(to_f32(p->tiles[QUEUE_LINE]), (double)k->fields->kv_heads / queue->plan->teams);
   Value rough_share = mul(steps, reciprocal(k->b, to_f32(busy_blocks)));
   Value splits_worth_a_gang =

@@ -63,7 +63,8 @@ int hopper_shared_bytes(const Fields *fields, const KernelPlan *plan) {
 
 int hopper_consumer_registers(const KernelPlan *plan) {
   int at_launch = SM_REGISTERS / plan->threads / 8 * 8;
-  return ((plan->consumers + 1) * at_launch - plan->producer_registers) / plan->consumers / 8 * 8;
+  int left = plan->threads * at_launch - loading_threads(plan) * plan->producer_registers;
+  return left / (WARPGROUP * plan->consumers) / 8 * 8;
 }
 
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step) {
@@ -81,20 +82,21 @@ void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles) {
   const Kernel *k = work->k;
   const KernelPlan *plan = work->plan;
   Hopper h = {.work = work, .k = k, .plan = plan, .memory = memory};
-  int group_warps = WARPGROUP / WARP;
+  int group_warps = WARPGROUP / WARP, loading_warps = loading_threads(plan) / WARP;
   for (RingName name = 0; name < RING_COUNT; name++)
     h.rings[name] = ring_open(k, add(k->shared, h.memory.rings[name].offset), h.memory.rings[name].slot_bytes,
                               add(k->shared, h.memory.rings[name].barriers), h.memory.rings[name].stages);
   IF (k->b, eq(k->thread, 0)) {
     for (RingName name = 0; name < RING_COUNT; name++)
-      ring_init(&h.rings[name], name == RING_ITEMS ? 1 : group_warps,
-                group_warps *
-                    (name >= RING_KEYS ? roles.groups_per_slot : plan->consumers + (name == RING_ITEMS)));
+      ring_init(&h.rings[name], name == RING_ITEMS ? 1 : loading_warps,
+                name == RING_ITEMS
+                    ? k->threads / WARP
+                    : group_warps * (name == RING_QUERIES ? plan->consumers : roles.groups_per_slot));
     hw(k->b, FENCE_ASYNC, .imm = {0});
   }
   sync_threads(k->b, 0, k->threads);
 
-  IF (k->b, lt(k->warp, group_warps)) {
+  IF (k->b, lt(k->warp, loading_warps)) {
     hw(k->b, SET_REGISTERS, .imm = {plan->producer_registers, false});
     hopper_produce(&h, roles.load_tile);
   }

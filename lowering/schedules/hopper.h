@@ -50,6 +50,11 @@ typedef struct {
 } HopperRoles;
 void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles);
 
+// Widening an 8-bit cache takes more instructions than one warpgroup can issue, so there may be two.
+static inline int loading_threads(const KernelPlan *plan) {
+  return plan->threads - WARPGROUP * plan->consumers;
+}
+
 static inline Value item_tiles(const Item *item) { return sub(item->end_tile, item->first_tile); }
 // From the last keys to the first: the nearest keys tend to score highest, so little is rescaled after them.
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step);

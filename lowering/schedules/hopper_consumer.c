@@ -150,7 +150,7 @@ static void attend_to_item(Consumer *c) {
 
 void hopper_consume(const Hopper *h) {
   const Kernel *k = h->k;
-  Value warp = sub(k->warp, WARPGROUP / WARP);
+  Value warp = sub(k->warp, loading_threads(h->plan) / WARP);
   Consumer c = {.h = h, .k = k, .number = divide(warp, WARPGROUP / WARP), .first_row = mul(warp, WARP_ROWS)};
   c.layout = warpgroup_layout(k, c.first_row, h->plan->keys);
   IF (k->b, eq(c.number, h->plan->consumers - 1))

@@ -155,40 +155,40 @@ static void copy_stored_step(const Producer *p, Value step) {
   copy_commit(p->k->b);
 }
 
-// Eight elements become 16 bytes. Unpacking pairs a word's halves, so its bytes are first put in that order.
+// Eight elements become 16 bytes.
 static void widen_piece(const Kernel *k, const FormatInfo *info, Value *words) {
   Value bytes[2] = {words[0], words[1]};
   for (int i = 0; i < 2 && info->unpack; i++)
-    info->unpack(k->b, k->operation->target, info->operand, permute_bytes(k->b, bytes[i], 0, 0x3120),
-                 words + 2 * i);
+    format_widen(k->b, k->operation->target, info, bytes[i], words + 2 * i);
 }
 
 // A few rows' loads go first, since ptxas will not move one above a store.
 static void widen_rows(const Producer *p, Side side, Value from, Value to) {
-  enum { LANES = LINE_BYTES / VECTOR_BYTES, ROWS_AT_ONCE = WARPGROUP / LANES, IN_FLIGHT = 8 };
+  enum { LANES = LINE_BYTES / VECTOR_BYTES, IN_FLIGHT = 8 };
+  int rows_at_once = p->crew.threads / LANES;
   const Kernel *k = p->k;
   const StageSide *stored = &p->h->memory.stored.sides[side];
   const FormatInfo *info = format_info(stored->format.kind);
   const Plane *plane = &p->h->memory.sides[side].rows;
   int slabs = int_ceil_div(plane->pieces, LANES), passes = IN_FLIGHT / slabs * 8 / info->bits;
-  while (plane->rows % (passes * ROWS_AT_ONCE))
+  while (plane->rows % (passes * rows_at_once))
     passes--;
   // Rows four apart lie in opposite halves of the banks, so a half-warp reads two such.
   Value eighth = divide(k->thread, LANES), piece = modulo(k->thread, LANES);
-  Value row = add(mad(modulo(eighth, 2), 4, modulo(divide(eighth, 2), 4)), bit_and(eighth, 8));
-  FOR (k->b, first, 0, plane->rows, passes * ROWS_AT_ONCE) {
+  Value row = add(mad(modulo(eighth, 2), 4, modulo(divide(eighth, 2), 4)), bit_and(eighth, -8));
+  FOR (k->b, first, 0, plane->rows, passes * rows_at_once) {
     Value words[IN_FLIGHT][4], inside[IN_FLIGHT], source = mad(first, stored->rows.pitch, from);
     for (int i = 0; i < passes * slabs; i++) {
       int left = plane->pieces - i % slabs * LANES;
       inside[i] = left < LANES ? lt(piece, left) : ALWAYS;
       Value address = plane_address_past(k, &stored->rows, source, row, mul(piece, info->bits),
-                                         i / slabs * ROWS_AT_ONCE, i % slabs * LANES * info->bits);
+                                         i / slabs * rows_at_once, i % slabs * LANES * info->bits);
       load_shared_words(k->b, inside[i], address, info->bits, words[i]);
     }
     for (int i = 0; i < passes * slabs; i++) {
       widen_piece(k, info, words[i]);
       Value address = plane_address_past(k, plane, mad(first, LINE_BYTES, to), row, mul(piece, VECTOR_BYTES),
-                                         i / slabs * ROWS_AT_ONCE, i % slabs * LINE_BYTES);
+                                         i / slabs * rows_at_once, i % slabs * LINE_BYTES);
       store_shared_words(k->b, inside[i], address, VECTOR_BYTES, words[i]);
     }
   }
@@ -199,7 +199,7 @@ static void widen_scales(const Producer *p, Value from) {
   const HopperMemory *memory = &p->h->memory;
   for (Side side = 0; side < SIDE_COUNT; side++)
     if (memory->sides[side].scales.bytes)
-      FOR (k->b, key, k->thread, p->h->plan->keys, WARPGROUP)
+      FOR (k->b, key, k->thread, p->h->plan->keys, p->crew.threads)
         store_shared(k->b, ALWAYS,
                      plane_address(k, &memory->sides[side].scales, scales_slot(p->h), key, const_i32(0)),
                      *token_scales(k, &memory->stored.sides[side], from, key, (int[]){0}, 1));
@@ -208,7 +208,7 @@ static void widen_scales(const Producer *p, Value from) {
 static void widen_step(const Producer *p, Value step) {
   Builder *b = p->k->b;
   copy_wait(b, 0);
-  sync_threads(b, PRODUCER_BARRIER, WARPGROUP);
+  sync_threads(b, PRODUCER_BARRIER, p->crew.threads);
   copy_stored_step(p, add(step, 1));
   for (Side side = 0; side < SIDE_COUNT; side++) {
     const Ring *ring = &p->h->rings[RING_KEYS + side];
@@ -242,7 +242,7 @@ static void load_item(Producer *p) {
   }
   ring_fill_after_copies(&h->rings[RING_QUERIES]);
   if (widens) {
-    sync_threads(b, PRODUCER_BARRIER, WARPGROUP);
+    sync_threads(b, PRODUCER_BARRIER, p->crew.threads);
     p->item = item_read(k, p->slot);
     copy_stored_step(p, const_i32(0));
   }
@@ -273,7 +273,8 @@ static void load_item(Producer *p) {
 void hopper_produce(const Hopper *h, TileLoader load_tile) {
   const Kernel *k = h->k;
   Builder *b = k->b;
-  Producer p = {.h = h, .k = k, .crew = {k->thread, WARPGROUP, .frugal = true}, .load_tile = load_tile};
+  Producer p = {
+      .h = h, .k = k, .crew = {k->thread, loading_threads(h->plan), .frugal = true}, .load_tile = load_tile};
   for (Side side = 0; side < SIDE_COUNT && h->plan->box_rows; side++) {
     p.maps[side] = materialize(b, tensor_map_of(h, side));
     hw(b, TENSOR_MAP_PREFETCH, .in = {p.maps[side]}, .when = GUARD(eq(k->thread, 0)));

@@ -129,7 +129,7 @@ static Value stream_item(Team *team) {
   if (k->fields->topk)
     work_await_inputs(team->work);
   request_step(team, const_i32(0), CACHING_COHERENT);
-  Value spoiled = item_is_spoiled(k, &team->item);
+  Value spoiled = k->fields->append ? const_bool(false) : item_is_spoiled(k, &team->item);
   // Memory idles while the kernel before ends. L2 stays coherent with whatever that still writes.
   if (plan->prefetches)
     IF (b, get(team->is_first)) {
@@ -152,6 +152,8 @@ static Value stream_item(Team *team) {
   Scale scale = scale_of(k, team->kv_head);
   WarpProducts products = warp_products_open(k, plan, &memory->stage, first_row);
   Softmax softmax = softmax_open(k, plan, &team->item, &products.layout, team->kv_head, scale.magnitude);
+  if (k->fields->append)
+    spoiled = item_is_spoiled(k, &team->item);
   copy_wait(b, ahead);
   sync_warp(b);
   IF (b, queries_need_adjusting(k, scale))
