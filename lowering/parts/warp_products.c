@@ -301,16 +301,16 @@ static void transpose_weights(const WarpProducts *products, const Value *weights
     }
 }
 
-// With several terms the sums are f32's: each step's are formed apart and added with proper rounding.
+// Where V has several terms the sums are f32's: each step's are formed apart and added with proper rounding.
 static void add_value_step(const WarpProducts *products, const Fragment *values, const FormatInfo *info,
                            int terms, Value turned[][MAX_ROW_TILES][2], Value *sums) {
   const Kernel *k = products->k;
   for (int tile = 0; tile < row_tiles(products); tile++, sums += 4) {
-    Value *step = terms > 1 ? zeros(k, 4) : sums;
+    Value *step = info->terms > 1 ? zeros(k, 4) : sums;
     for (int order = terms - 1; order >= 0; order--)
       for (int term = int_max(order + 1 - info->terms, 0); term <= order; term++)
         multiply_add(k->b, info->operand, values->terms[order - term], turned[term][tile], step);
-    for (int i = 0; i < 4 && terms > 1; i++)
+    for (int i = 0; i < 4 && info->terms > 1; i++)
       sums[i] = add(sums[i], step[i]);
   }
 }

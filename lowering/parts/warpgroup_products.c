@@ -129,7 +129,8 @@ Value narrow_queries(const Kernel *k, const Plane *plane, Value at, Value first_
   enum { PIECE = VECTOR_BYTES / 2, RANGE_BITS = 14, MOST_PIECES = 4 };
   int batch = int_max(int_alignment(plane->row_bytes, MOST_PIECES * SECTOR_BYTES) / SECTOR_BYTES, 1);
   Value row = add(first_row, modulo(k->lane, WARP_ROWS)), power = const_f32(1);
-  Var largest = new_var(b, const_f32(0));
+  // The power joins the scale, which a score may divide by, so it stays far above f32's least.
+  Var largest = new_var(b, const_f32(0x1p-50));
   for (int converts = 0; converts < 2; converts++) {
     // A batch's loads go first, since ptxas will not move one above a store.
     FOR (b, first, mul(divide(k->lane, WARP_ROWS), VECTOR_BYTES), plane->row_bytes, batch * SECTOR_BYTES) {
