@@ -52,7 +52,7 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
   int others = OTHER_REGISTERS + 8 * (fields->value_dim > 128) + 12 * p->thrift +
                4 * (p->facts.range_count - 1) + 6 * fields->input_count + 16 * (fields->dropout > 0);
   int quarters = 2 + !single_tile + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
-                 2 * (plan->input_stages > 0) + (!p->facts.mask_exact && !p->facts.key_block);
+                 2 * (plan->input_stages > 0) + (!p->facts.mask_exact && (!p->facts.key_block || p->thrift));
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
 }
 

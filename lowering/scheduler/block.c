@@ -47,7 +47,7 @@ static void combine_words(const Kernel *k, Word *words, int count, bool scans) {
 static Value widened(Value low, Value high) { return mad(to_u64(high), 1 << LOW_BITS, to_u64(low)); }
 
 static void combine(const Kernel *k, Tally *tallies, int count, bool scans) {
-  Word words[MOST_TALLY_WORDS], *w = words;
+  Word words[MOST_TALLY_WORDS] = {0}, *w = words;
   for (const Tally *t = tallies; t < tallies + count; t++)
     for (int high = 0; high <= is_wide(t); high++) {
       Value x = !is_wide(t) ? t->x : to_i32(high ? shr(t->x, LOW_BITS) : bit_and(t->x, (1 << LOW_BITS) - 1));

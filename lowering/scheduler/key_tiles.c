@@ -117,7 +117,7 @@ static void sort_by_first(KeyRange *ranges, int count) {
 
 void find_key_tiles(const Kernel *k, RoleChoice role, Item *item, bool whole_warp) {
   int count = k->operation->facts.range_count;
-  KeyRange hulls[MAX_KEY_RANGES];
+  KeyRange hulls[MAX_KEY_RANGES] = {0};
   survey_rows(k, role, item, whole_warp, hulls);
   sort_by_first(hulls, count);
   item->live_first = hulls[0].first;

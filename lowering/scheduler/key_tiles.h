@@ -24,9 +24,14 @@ typedef struct {
 
 // Sets `result` to an expression in the role's `plan`. Building it for each keeps divisors constant.
 #define BY_ROLE(result, role, plan, expression)                                                              \
-  for (int role_ = 0, built_ = 0; role_ < ROLE_COUNT; role_++)                                               \
-    for (const KernelPlan *plan = &(role).plans[role_]; (plan) && (plan)->schedule; (plan) = NULL)           \
-  (result) = built_++ ? choose((role).taken[role_], expression, result) : (expression)
+  do {                                                                                                       \
+    (result) = literal(0);                                                                                   \
+    for (int role_ = 0, built_ = 0; role_ < ROLE_COUNT; role_++) {                                           \
+      const KernelPlan *(plan) = &(role).plans[role_];                                                       \
+      if ((plan)->schedule)                                                                                  \
+        (result) = built_++ ? choose((role).taken[role_], expression, result) : (expression);                \
+    }                                                                                                        \
+  } while (0)
 
 // Fills in the ranges and end_tile of an item whose sequence and rows are known. Its live range becomes
 // that of its own rows. With `whole_warp`, all lanes hold the same item and share its rows.

@@ -2,8 +2,8 @@
 
 #include "lowering/format.h"
 
-// Surveys the row tiles, unless other kernels have, and adds them up.
-static void total_row_tiles(Prepare *p) {
+// Surveys the row tiles, unless other kernels have, and adds them up. Gives whether the line has any.
+static Value total_row_tiles(Prepare *p) {
   const Kernel *k = p->k;
   const WorkList *list = p->list;
   Var *tiles = new_vars(k, QUEUE_COUNT, const_i64(0)), *longest = new_vars(k, QUEUE_COUNT, const_i32(0));
@@ -17,9 +17,10 @@ static void total_row_tiles(Prepare *p) {
       outline = outline_at(k, list, ALWAYS, index);
     }
     for (int kind = 0; kind < QUEUE_COUNT; kind++) {
-      Value count = choose(eq(outline.queue, kind), outline.tiles, 0);
-      set(tiles[kind], add(get(tiles[kind]), count));
-      set(longest[kind], maximum(get(longest[kind]), count));
+      Value belongs = eq(outline.queue, kind);
+      set(tiles[kind], add(get(tiles[kind]), choose(belongs, outline.tiles, 0)));
+      set(longest[kind],
+          maximum(get(longest[kind]), choose(belongs, add(outline.tiles, 1), 0))); // 0: no tile
     }
   }
   Tally tallies[2 * QUEUE_COUNT];
@@ -30,8 +31,9 @@ static void total_row_tiles(Prepare *p) {
   block_total(k, tallies, COUNT_OF(tallies));
   for (int kind = 0; kind < QUEUE_COUNT; kind++) {
     p->tiles[kind] = get(tallies[kind].total);
-    p->longest[kind] = get(tallies[QUEUE_COUNT + kind].total);
+    p->longest[kind] = maximum(sub(get(tallies[QUEUE_COUNT + kind].total), 1), 0);
   }
+  return gt(get(tallies[QUEUE_COUNT + QUEUE_LINE].total), 0);
 }
 
 // A few SMs draw all of memory's bandwidth, so beside prompts the decodes get just enough of them for
@@ -88,10 +90,12 @@ bool emit_prepare(const Operation *operation, const WorkList *list) {
     admit_next_kernel(k);
   p.row_tile_count = surveys ? survey_sequences(k, list) : load_coherent(k->b, ALWAYS, list->row_tile_count);
   sync_prepare(k);
-  total_row_tiles(&p);
+  Value line_has_rows = total_row_tiles(&p);
+  Prepare for_line = p;
+  for_line.row_tile_count = choose(line_has_rows, p.row_tile_count, 0);
   if (line->plan)
     IF (k->b, line->runs)
-      fill_line(&p, line, line_blocks(&p));
+      fill_line(&for_line, line, line_blocks(&p));
   if (pool->plan)
     IF (k->b, pool->runs)
       order_pool(&p, pool, gt(p.tiles[QUEUE_LINE], 0));

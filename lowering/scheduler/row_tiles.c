@@ -2,36 +2,39 @@
 // first, which under most masks puts the longest in front.
 #include "lowering/scheduler/survey.h"
 
+#include <string.h>
+
+enum { RECORD_WORDS = SEQUENCE_BYTES / 4 };
 enum { OUTLINE_QUEUE = 1, OUTLINE_LIVE = 2, OUTLINE_SHIFT = 2 };
 
 static Value record_address(const WorkList *list, Value number) {
   return step_address(list->sequences, number, SEQUENCE_BYTES);
 }
 
-// The number of the record that holds a row tile.
-static Value find_record(const Kernel *k, const WorkList *list, Value row_tile) {
+// The record that holds a row tile, with its number in `record`.
+static Item find_record(const Kernel *k, const WorkList *list, Value row_tile) {
   Var low = new_var(k->b, const_i32(0)), high = new_var(k->b, sub(list->sequence_count, 1));
   // The first probe is right for a batch of decodes, where row tile n belongs to sequence n.
-  Var probe = new_var(k->b, minimum(row_tile, get(high)));
+  Var probe = new_var(k->b, minimum(row_tile, get(high))), *found = new_vars(k, RECORD_WORDS, const_i32(0));
   LOOP (k->b) {
-    Value tiles[2]; // the record's first, and their number
-    load_global_words(k->b, ALWAYS, add(record_address(list, get(probe)), ITEM_OFFSET(first_row)), 8,
-                      CACHING_PLAIN, tiles);
-    loop_while(k->b, invert(below(sub(row_tile, tiles[0]), tiles[1])));
-    Value later = ge(row_tile, tiles[0]);
+    Item record = item_load(k, ALWAYS, record_address(list, get(probe)), SEQUENCE_BYTES);
+    set_all(found, memcpy(NEW_VALUES(k, RECORD_WORDS), &record, RECORD_WORDS * sizeof(Value)), RECORD_WORDS);
+    loop_while(k->b, invert(below(sub(row_tile, record.first_row), record.rows)));
+    Value later = ge(row_tile, record.first_row);
     set(low, choose(later, add(get(probe), 1), get(low)));
     set(high, choose(later, get(high), sub(get(probe), 1)));
     set(probe, shr(add(get(low), get(high)), 1));
   }
-  return get(probe);
+  Item item = item_blank();
+  memcpy(&item, get_all(k, found, RECORD_WORDS), RECORD_WORDS * sizeof(Value));
+  item.record = get(probe);
+  return item;
 }
 
 Item row_tile_survey(const Kernel *k, const WorkList *list, Value index, bool whole_warp) {
   const Fields *fields = k->fields;
-  Value number = find_record(k, list, index);
-  Item item = item_load(k, ALWAYS, record_address(list, number), SEQUENCE_BYTES);
+  Item item = find_record(k, list, index);
   RoleChoice role = role_of(k, list, item.q_len);
-  item.record = number;
   item.queue = to_i32(role.taken[ROLE_PREFILL]);
   item.next = item.first_row;
   item.end = add(item.first_row, item.rows);

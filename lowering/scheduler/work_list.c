@@ -78,7 +78,7 @@ static Value size_summaries(const Operation *operation, WorkList *list) {
   Value bytes = mul(units, 4 * SUMMARY_UNIT);
   if (!is_constant(units))
     launch_require(operation->host, le(units, INT32_MAX),
-                   "the mask's tile summaries would take {} bytes: pass a max_kv_len", &bytes, 1);
+                   "the mask's tile summaries would take {} bytes: pass a lower `max_kv_len`", &bytes, 1);
   return bytes;
 }
 

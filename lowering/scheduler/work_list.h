@@ -54,7 +54,7 @@ typedef struct {
 WorkList work_list_declare(Operation *operation);
 
 #define FOR_EACH_QUEUE(queue, list)                                                                          \
-  for (__auto_type queue = (list)->queues + !(list)->queues->plan;                                           \
+  for (__auto_type(queue) = (list)->queues + !(list)->queues->plan;                                          \
        (queue) < (list)->queues + QUEUE_COUNT && (queue)->plan; (queue)++)
 
 static inline Value list_has_work(const WorkList *list) {

@@ -4,7 +4,7 @@
 
 #define ATTENTION(fields) "attention a {\nheads = 4\nkv_heads = 2\nhead_dim = 64\n" fields "\n}"
 
-enum { RANDOM_MASKS = 16 };
+enum { RANDOM_MASKS = 32 };
 
 typedef struct {
   int empty, partial, full; // of the tiles that are visited, by what they really hold
@@ -283,6 +283,31 @@ static void large_batches_keep_every_row(void **state) {
   prepared_close(&p);
 }
 
+static void a_list_too_large_is_refused(void **state) {
+  (void)state;
+  static const struct {
+    int64_t batch, length;
+    const char *message;
+  } cases[] = {{1, 1 << 24, "the mask's tile summaries would take"},
+               {1 << 26, 1, "work items, more than 2^29"}};
+  Prepared p;
+  prepared_open(&p, "attention a {\nheads = 16\nhead_dim = 64\nmask = kv_pos % 3 == 0\n}", NULL, 4);
+  for (int i = 0; i < COUNT_OF(cases); i++) {
+    const int64_t shape[] = {cases[i].batch, cases[i].length, 16, 64};
+    const attnc_tensor tensors[] = {{"q", NULL, ATTNC_BF16, 4, shape},
+                                    {"out", NULL, ATTNC_BF16, 4, shape},
+                                    {"k", NULL, ATTNC_BF16, 4, shape},
+                                    {"v", NULL, ATTNC_BF16, 4, shape}};
+    size_t sizes[2];
+    attnc_error error = {0};
+    assert_int_equal(
+        attnc_buffer_sizes(p.kernel, &(attnc_call){tensors, COUNT_OF(tensors)}, sizes, sizes + 1, &error),
+        ATTNC_INVALID_ARGUMENT);
+    assert_message_has(&error, cases[i].message);
+  }
+  prepared_close(&p);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(every_pair_is_visited_once),
                                      cmocka_unit_test(two_ranges_visit_only_their_tiles),
@@ -292,6 +317,7 @@ int main(void) {
                                      cmocka_unit_test(random_masks_lose_no_pair),
                                      cmocka_unit_test(skewed_batches_are_balanced),
                                      cmocka_unit_test(the_line_takes_its_share_of_a_mixed_batch),
-                                     cmocka_unit_test(large_batches_keep_every_row)};
+                                     cmocka_unit_test(large_batches_keep_every_row),
+                                     cmocka_unit_test(a_list_too_large_is_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
