@@ -5,6 +5,7 @@
 
 // A query row's largest element is brought to about this power of two, high in f16's range.
 enum { QUERY_BITS = 14, MAX_UNIT_FRAGMENTS = 4, MAX_ROW_TILES = MAX_THREAD_ROWS / 2 };
+enum { WIDE_SUMS = 128, GROUPS_AT_ONCE = 6 };
 
 static const FormatInfo *key_info(const Fields *fields) { return format_info(fields->k_format.kind); }
 
@@ -252,6 +253,15 @@ static void add_key_group(const WarpProducts *products, Value at, int first_key,
   }
 }
 
+// Left alone, ptxas keeps every group's sums until the last is made, and beside a wide O they spill. This
+// gives the same address, but only once the groups so far are added up.
+static Value after_dots(const WarpProducts *products, const Value *dots, Value at) {
+  Value above = const_i32(1 << 30);
+  for (int i = 0; i < products->layout.row_count * products->layout.key_count; i++)
+    above = bit_or(above, as_bits(dots[i]));
+  return minimum(at, bit_and(above, INT32_MAX));
+}
+
 Value *warp_dot_products(const WarpProducts *products, Value at) {
   const Kernel *k = products->k;
   const StageSide *side = &products->stage->sides[SIDE_K];
@@ -264,6 +274,9 @@ Value *warp_dot_products(const WarpProducts *products, Value at) {
   for (int unit = 0; unit < row.units; unit += 2)
     for (int tile = 0; tile < key_tiles; tile++) {
       Fragment keys[MAX_UNIT_FRAGMENTS];
+      if (products->sum_count >= WIDE_SUMS && tile == 0 && unit > 0 &&
+          unit * format_unit_elements(side->format) % (GROUPS_AT_ONCE * size) == 0)
+        at = after_dots(products, dots, at);
       int count = read_keys(k, side, at, tile * MMA_KEYS, unit, keys);
       for (int i = 0, step = unit * row.pairs_per_unit / 2; i < count; i++, step++)
         for (int first = 0; first < side->dim; first += size) {
