@@ -129,7 +129,8 @@ static void copy_skewed_rows(const Kernel *k, const Plane *plane, Value stage, V
   }
   while (lanes < int_min(whole, LINE_BYTES / piece) || lanes * rows < WARP)
     lanes *= 2;
-  // A dead row travels as an odd address.
+  // Other heads' rows share these cache lines, so L2 fetches them whole. A dead row travels as an odd
+  // address.
   Value low = choose(own.live, to_i32(from), 1), high = to_i32(shr(from, 32));
   Value lane_byte = mul(modulo(k->lane, lanes), piece), lane_row = divide(k->lane, lanes);
   for (int first = 0; first < rows && whole; first += WARP / lanes) {
@@ -141,7 +142,7 @@ static void copy_skewed_rows(const Kernel *k, const Plane *plane, Value stage, V
     Value exists = plane->rows % rows ? lt(add(first_row, owner), plane->rows) : ALWAYS;
     for (int byte = 0; byte < whole * piece; byte += lanes * piece)
       hw(b, COPY_ASYNC, .in = {add(start, byte), add(source, byte), ne(bit_and(row_low, 1), 0)},
-         .imm = {width_of(piece), true},
+         .imm = {width_of(piece), true, k->fields->kv_heads > 1},
          .when = GUARD(both(exists, before(lane_byte, lanes * piece, byte, whole * piece))));
   }
 }

@@ -16,8 +16,10 @@ static Value await(const Ring *ring, Signal signal) {
 }
 
 static void arrive(const Ring *ring, Signal signal) {
-  sync_warp(ring->k->b);
-  hw(ring->k->b, MBARRIER_ARRIVE, .in = {barrier_of(ring, signal)}, .when = GUARD(eq(ring->k->lane, 0)));
+  if (!ring->every_lane)
+    sync_warp(ring->k->b);
+  hw(ring->k->b, MBARRIER_ARRIVE, .in = {barrier_of(ring, signal)},
+     .when = GUARD(either(ring->every_lane, eq(ring->k->lane, 0))));
   advance(ring);
 }
 
@@ -28,7 +30,8 @@ Ring ring_open(const Kernel *k, Value slots, int slot_bytes, Value barriers, int
 void ring_init(const Ring *ring, int filling_warps, int using_warps) {
   for (int i = 0; i < 2 * ring->stages; i++)
     hw(ring->k->b, MBARRIER_INIT,
-       .in = {add(ring->barriers, 8 * i), const_i32(i < ring->stages ? filling_warps : using_warps)});
+       .in = {add(ring->barriers, 8 * i),
+              const_i32((i < ring->stages ? filling_warps : using_warps) * (ring->every_lane ? WARP : 1))});
 }
 
 Value ring_slot(const Ring *ring) {
@@ -48,6 +51,8 @@ Value ring_expect(const Ring *ring, Value bytes) {
   Value barrier = barrier_of(ring, FULL);
   sync_warp(ring->k->b);
   hw(ring->k->b, MBARRIER_EXPECT, .in = {barrier, bytes}, .when = GUARD(eq(ring->k->lane, 0)));
+  hw(ring->k->b, MBARRIER_ARRIVE, .in = {barrier},
+     .when = GUARD(both(ring->every_lane, ne(ring->k->lane, 0))));
   advance(ring);
   return barrier;
 }

@@ -9,6 +9,9 @@ typedef struct {
   Value slots, barriers;
   int stages, slot_bytes;
   Var cursor;
+  // One lane may arrive for its warp, but compute-sanitizer's racecheck cannot follow that. So where threads
+  // read or write the slots themselves, each arrives.
+  bool every_lane;
 } Ring;
 
 static inline int ring_barrier_bytes(int stages) { return 2 * 8 * stages; }

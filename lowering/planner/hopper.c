@@ -2,6 +2,7 @@
 #include "lowering/parts/input_stream.h"
 #include "lowering/parts/stage.h"
 #include "lowering/parts/warpgroup_products.h"
+#include "lowering/passes.h"
 #include "lowering/planner/planner.h"
 #include "lowering/schedules/schedules.h"
 
@@ -15,9 +16,9 @@ static bool wgmma_reads(const Fields *fields, Format format) {
 
 bool suits_hopper(const Planner *p) {
   const Fields *fields = p->fields;
-  return p->target->has_wgmma && dtype_bytes(fields->dtype) == 2 && wgmma_reads(fields, fields->k_format) &&
-         wgmma_reads(fields, fields->v_format) && !fields->value_in_key && fields->head_dim <= 256 &&
-         fields->value_dim <= 256;
+  return p->target->has_wgmma && p->thrift < MOST_THRIFT && dtype_bytes(fields->dtype) == 2 &&
+         wgmma_reads(fields, fields->k_format) && wgmma_reads(fields, fields->v_format) &&
+         !fields->value_in_key && fields->head_dim <= 256 && fields->value_dim <= 256;
 }
 
 // The most keys that an item's rows can see, with the slack of a tile's alignment; 0 if unbounded.
@@ -56,13 +57,14 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
 }
 
-static int key_multiple(const Planner *p) {
-  return p->fields->dropout > 0 || hopper_widens(p->fields) ? 32 : WGMMA_DEPTH;
+static int key_multiple(const Planner *p, const KernelPlan *plan) {
+  bool two_loaders = plan->threads > WARPGROUP * (plan->consumers + 1);
+  return p->fields->dropout > 0 || two_loaders ? 32 : WGMMA_DEPTH;
 }
 
 // A narrow band gets the fewest equal tiles that cover it.
 static int choose_keys(const Planner *p, const KernelPlan *plan) {
-  int step = key_multiple(p);
+  int step = key_multiple(p, plan);
   int most = int_max(int_min(keys_that_fit(p, plan, false),
                              p->facts.mask_is_true && !p->fields->page_size ? UNMASKED_KEYS : USUAL_KEYS) /
                          step * step,
@@ -91,7 +93,7 @@ static void share_registers(const Planner *p, KernelPlan *plan, int consumers) {
   int registers = consumers > 2 ? 32 : 40;
   if (fields->page_size || fields->head_dim > 128)
     registers = 56;
-  if (hopper_widens(fields))
+  if (hopper_widens(fields) && fields->value_dim <= 128)
     registers = producers > 1 ? 64 : 88;
   plan->producer_registers = chosen(p->choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
                                     registers + 16 / producers * (p->thrift / 2));
@@ -115,16 +117,17 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
   bool three = fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 && !p->facts.key_block &&
                keys_that_fit(p, plan, false) >= 96;
   share_registers(p, plan, chosen(choices, "prefill", "consumers", (Allowed){2, 3, 1}, three ? 3 : 2));
-  plan->keys = chosen(choices, "prefill", "keys", (Allowed){key_multiple(p), MAX_TILE_KEYS, key_multiple(p)},
-                      choose_keys(p, plan));
+  plan->keys =
+      chosen(choices, "prefill", "keys",
+             (Allowed){key_multiple(p, plan), MAX_TILE_KEYS, key_multiple(p, plan)}, choose_keys(p, plan));
   plan->stages = chosen(choices, "prefill", "stages", (Allowed){2, 6, 1}, 2);
   plan->query_stages = chosen(choices, "prefill", "query_stages", (Allowed){1, 3, 1}, 2);
   plan->ping_pong = chosen(choices, "prefill", "ping_pong", FLAG, true);
   for (size_hopper(p, plan); !fits_shared_memory(p, plan); size_hopper(p, plan))
     if (plan->query_stages > 1)
       plan->query_stages--;
-    else if (plan->keys > key_multiple(p))
-      plan->keys -= key_multiple(p);
+    else if (plan->keys > key_multiple(p, plan))
+      plan->keys -= key_multiple(p, plan);
     else
       return false;
   return true;

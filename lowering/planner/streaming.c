@@ -71,7 +71,7 @@ bool plan_decode(const Planner *p, KernelPlan *plan) {
   plan->warp_rows =
       group > MMA_ROWS && fits_registers(p, 2 * MMA_ROWS, plan->keys, false) ? 2 * MMA_ROWS : MMA_ROWS;
   plan->team_warps = int_min(power_of_two_above(int_ceil_div(group, plan->warp_rows)), STREAMING_WARPS);
-  plan->stages = 2;
+  plan->stages = key_bytes >= 512 ? 3 : 2;
   choose_streaming(p, "decode", plan);
   plan->teams = chosen(p->choices, "decode", "teams",
                        (Allowed){1, int_min(32 / plan->team_warps, plan->team_warps > 1 ? 8 : 16), -1},
@@ -123,7 +123,8 @@ LinePlan plan_line(const Planner *p) {
       .least_share = chosen(p->choices, "line", "least_share", steps, p->fields->batch_invariant ? 2 : 1),
       .least_piece = chosen(p->choices, "line", "least_piece", steps, 1),
       .steps_per_gang = chosen(p->choices, "line", "steps_per_gang", steps, 8),
-      .gang_part = chosen(p->choices, "line", "gang_part", (Allowed){1, 1 << 20, 1}, 2048),
+      .gang_part = chosen(p->choices, "line", "gang_part", (Allowed){1, 1 << 20, 1},
+                          format_is_packed(p->fields->k_format) ? 4096 : 2048),
       .whole_keys = chosen(p->choices, "line", "whole_keys", (Allowed){1, 1 << 20, 1}, 512),
       .even_slack = chosen(p->choices, "line", "even_slack", (Allowed){0, 100, 1}, 12),
       .most_splits = chosen(p->choices, "line", "most_splits", steps, p->fields->batch_invariant ? 32 : 64),

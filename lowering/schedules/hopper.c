@@ -86,6 +86,8 @@ void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles) {
   for (RingName name = 0; name < RING_COUNT; name++)
     h.rings[name] = ring_open(k, add(k->shared, h.memory.rings[name].offset), h.memory.rings[name].slot_bytes,
                               add(k->shared, h.memory.rings[name].barriers), h.memory.rings[name].stages);
+  for (RingName name = 0; name < RING_COUNT; name++)
+    h.rings[name].every_lane = name < RING_KEYS || memory.scale_slot_bytes || hopper_widens(k->fields);
   IF (k->b, eq(k->thread, 0)) {
     for (RingName name = 0; name < RING_COUNT; name++)
       ring_init(&h.rings[name], name == RING_ITEMS ? 1 : loading_warps,

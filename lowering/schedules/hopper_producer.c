@@ -280,7 +280,8 @@ void hopper_produce(const Hopper *h, TileLoader load_tile) {
     hw(b, TENSOR_MAP_PREFETCH, .in = {p.maps[side]}, .when = GUARD(eq(k->thread, 0)));
   }
   const Ring *items = &h->rings[RING_ITEMS];
-  Ring publishing = ring_open(k, items->slots, items->slot_bytes, items->barriers, items->stages);
+  Ring publishing = *items;
+  publishing.cursor = new_var(b, const_i32(0));
   IF (b, eq(k->warp, 0))
     work_start(h->work);
   LOOP (b) {

@@ -12,16 +12,14 @@ static LaunchStep merge_step(const Operation *operation, Value condition, int bl
 }
 
 bool emit_split_merge(const Operation *operation, const WorkList *list, const Queue *queue) {
-  const Fields *fields = &operation->fields;
   bool is_line = queue->kind == QUEUE_LINE;
   Kernel kernel = kernel_open(operation, is_line ? "decode_merge" : "prefill_merge", THREADS, RESIDENT),
          *k = &kernel;
-  int rows = is_line ? int_min(group_size(fields), queue->plan->rows) : queue->plan->rows;
-  int blocks_per_slot = int_min(int_ceil_div(rows * threads_per_row(k), 4 * THREADS), 32);
-  LaunchStep step = merge_step(operation, queue->may_split, int_min(2 * blocks_per_slot, RESIDENT));
+  LaunchStep step = merge_step(operation, queue->may_split, RESIDENT);
   admit_next_kernel(k);
   Value fresh = eq(load_coherent(k->b, ALWAYS, list->signature_word), list->signature);
   Value slots = choose(fresh, load_coherent(k->b, ALWAYS, queue->slot_count), 0);
+  Value blocks_per_slot = maximum(divide(step.blocks, maximum(slots, 1)), 1);
   // The blocks of all of a unit's slots share its results.
   FOR (k->b, job, k->block, mul(slots, blocks_per_slot), step.blocks) {
     Item item = item_load(k, ALWAYS, item_address(k, queue->slot_items, divide(job, blocks_per_slot)),

@@ -43,7 +43,7 @@ def test_appending_gives_the_new_cache_and_keeps_the_old():
     operation = shared(**SHARED, append=True)
     arguments, arrays, _ = problem(operation, "cuda")
     new = jax.numpy.ones((4, 2, 64), "float16")
-    out, k, v = to_torch(jax.jit(lambda arrays: attend(operation, k_new=new, v_new=new, **arrays))(arrays))
+    out, k, v = to_torch(jax.jit(lambda arrays: attend(operation, **arrays | {"k_new": new, "v_new": new}))(arrays))
     assert (k == 1).all(-1).sum() == (v == 1).all(-1).sum() == 8
     assert torch.equal(*to_torch([arrays["k"]]), arguments["k"])
     assert_meets_contract(operation.fields, arguments | {"k": k, "v": v}, out, mask=causal)
