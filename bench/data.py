@@ -12,20 +12,20 @@ import attnc
 from attnc import testing
 from attnc._torch import torch_dtype
 
+from .timing import CAREFUL, Pace
 from .workload import Workload
 
 COLD_BYTES = 200e6
 MAX_COPIES = 48
-CHECKED_TOKENS = 64
 # A layer has its own of these. Lengths and tables serve all layers.
 CACHE_TENSORS = ("k", "v", "k_scale", "v_scale")
 LAYER_TENSORS = (*CACHE_TENSORS, "q", "out", "k_new", "v_new", "indices", "bias")
 
 
 class Data:
-    def __init__(self, workload: Workload, device: str, *, cold: bool = True) -> None:
+    def __init__(self, workload: Workload, device: str, *, cold: bool = True, pace: Pace = CAREFUL) -> None:
         torch.manual_seed(0)
-        self.workload, self.device = workload, device
+        self.workload, self.device, self.pace = workload, device, pace
         self.fields = fields = attnc.Attention(workload.description()).fields
         first = testing.random_arguments(
             fields, workload.lengths, device, topk=workload.topk, shared_prefix=workload.shared_prefix
@@ -45,7 +45,7 @@ class Data:
     def _expected(self) -> tuple[list[int], Tensor]:
         arguments = self.copies[0]
         count = len(arguments["q"])
-        tokens = sorted({0, count - 1, *random.Random(0).sample(range(count), min(count, CHECKED_TOKENS))})
+        tokens = sorted({0, count - 1, *random.Random(0).sample(range(count), min(count, self.pace.checked_tokens))})
         mask, score = self.workload.torch_mask(arguments), self.workload.torch_score(arguments)
         return tokens, testing.attend(self.fields, arguments, mask=mask, score=score, tokens=tokens)[0]
 

@@ -55,8 +55,9 @@ class Example(Workload):
     @classmethod
     def sized(cls, name: str, tokens: int) -> Example:
         batches = {"speculative_tree": f"8x{min(tokens, 64)}x{tokens}", "llama4_chunks": f"1x{2 * tokens}x{2 * tokens}"}
-        heads = attnc.Attention(cls(name).description()).fields.heads
-        return cls(name, batches.get(name, f"1x{tokens}x{tokens}"), heads, alibi=name == "alibi")
+        fields = attnc.Attention(cls(name).description()).fields
+        batch = batches.get(name, f"1x{tokens}x{tokens}")
+        return cls(name, batch, fields.heads, fields.kv_heads, fields.head_dim, alibi=name == "alibi")
 
     @property
     def mask_reads_head(self) -> bool:  # type: ignore[override]
@@ -88,6 +89,18 @@ class Example(Workload):
         inputs = {name: tensor.to(device) for name, tensor in makers.get(self.name, dict)().items()}
         # T5's weights, not its scale, keep its scores small.
         return super().inputs(device) | inputs | ({"scale": 0.125} if self.name == "t5_bias" else {})
+
+    def pairs(self, arguments: Inputs) -> float:
+        """Counted in the first sequence's first head."""
+        import torch
+
+        from attnc.testing import Position
+
+        (queries, keys), device = self.lengths[0], arguments["q"].device
+        q_idx, kv_pos = torch.arange(queries, device=device)[:, None], torch.arange(keys, device=device)
+        mask = self.torch_mask(arguments)
+        at = Position(0, 0, q_idx + keys - queries, kv_pos, queries, keys, q_idx, q_idx)
+        return len(self.lengths) * (int(mask(at).sum()) if mask else queries * keys)
 
     def torch_mask(self, arguments: Inputs) -> Mask | None:
         mask = MASKS.get(self.name)

@@ -114,6 +114,27 @@ def _offsets(counts: list[int], device: str) -> Tensor:
     return torch.tensor([0, *itertools.accumulate(counts)], dtype=torch.int32, device=device)
 
 
+def _flash2(data: Data) -> Options:
+    """PyTorch's own copy. Its ragged entry point also has windows, and aligns a causal mask at the end."""
+    workload = data.workload
+    q_lens, kv_lens = map(list, zip(*workload.lengths, strict=True))
+    plain = not workload.window and (not workload.causal or q_lens == kv_lens or max(q_lens) == 1)
+    if plain and len(set(workload.lengths)) == 1:
+        yield from _sdpa(SDPBackend.FLASH_ATTENTION, data)
+        return
+    _require(workload.suits_libraries() and not (workload.page or workload.kv or workload.softcap))
+    _require(data.device == "cuda" and workload.dtype != "f32" and workload.head_dim <= 256)
+    _require(workload.causal or not workload.window)
+    lengths = _offsets(q_lens, data.device), _offsets(kv_lens, data.device), max(q_lens), max(kv_lens)
+    window = {"window_size_left": workload.window - 1, "window_size_right": 0} if workload.window else {}
+
+    def call(layer: Layer) -> Any:
+        tensors = (layer[name].flatten(0, -3) for name in "qkv")
+        return torch.ops.aten._flash_attention_forward(*tensors, *lengths, 0.0, workload.causal, False, **window)[0]
+
+    yield "ragged", call
+
+
 def _flash3(data: Data) -> Options:
     workload = data.workload
     _require(workload.suits_libraries() and not workload.kv and workload.dtype != "f32")
@@ -210,7 +231,7 @@ def _measure_pallas(data: Data) -> dict[str, Any]:
 
 _PEERS: dict[str, Callable[[Data], Options]] = {
     "cudnn": functools.partial(_sdpa, SDPBackend.CUDNN_ATTENTION),
-    "flash2": functools.partial(_sdpa, SDPBackend.FLASH_ATTENTION),
+    "flash2": _flash2,
     "efficient": functools.partial(_sdpa, SDPBackend.EFFICIENT_ATTENTION),
     "flex": _flex,
     "flash3": _flash3,
@@ -229,5 +250,5 @@ def measure(peer: str, data: Data) -> dict[str, Any]:
         checked = {} if data.workload.dropout else data.check(outs[0])
         del outs
         calls = [functools.partial(call, layer) for layer in data.copies]
-        results.append({"us": time_us(calls, data.device), "note": note, **checked})
+        results.append({"us": time_us(calls, data.device, data.pace), "note": note, **checked})
     return min(results, key=lambda result: result["us"])

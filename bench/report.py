@@ -50,6 +50,8 @@ def _cells(row: Row) -> list[str]:
     if "near_peer" in recorded:
         peer += f" ({recorded['near_peer']}: {recorded['near_peer_us']:.1f}†)"
     floor, target = (f"{recorded['floor_us']:.1f}†", f"{recorded['target_us']:g}") if recorded else ("", "")
+    if "floor_us" in ours:
+        floor = f"{ours['floor_us']:.1f} ({floor})" if floor else f"{ours['floor_us']:.1f}"
     if not ours.get("correct"):
         return [row.name, "**failed**" if "failure" in ours else "**wrong**", peer, "", floor, target, "", ""]
     ratio = "" if row.speed_up is None else f"{row.speed_up:.2f}×" + (" **slower**" if row.speed_up < 1 else "")
@@ -107,7 +109,7 @@ def chart(rows: list[Row]) -> str:
             length, colour = unit * min(1 / row.speed_up, longest), "#2f6fbd" if row.speed_up >= 1 else "#d1493f"
             parts.append(f'<rect x="{left}" y="{y + 3}" width="{length:.1f}" height="13" fill="{colour}"/>')
             label = f"{row.speed_up:.2f}× {row.peer}{'' if row.peer_measured else '†'}"
-        if floor := row.ours["recorded"].get("floor_us"):
+        if floor := row.ours.get("floor_us") or row.ours["recorded"].get("floor_us"):
             x = left + unit * floor / row.peer_us
             parts.append(f'<path d="M{x:.1f} {y + 1}v17" stroke="#e3a008" stroke-width="2.5"/>')
         parts.append(f'<text x="{left + unit * longest + 8}" y="{y + 13}">{escape(label)}</text>')

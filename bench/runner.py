@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     arch: str | None = None
     plan: str = ""
     peer: str = ""
+    quick: bool = False
 
     def operation(self) -> attnc.Attention:
         return attnc.Attention(self.workload.description(), arch=self.arch, plan=self.plan)
@@ -94,6 +95,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--peers", nargs="?", const=",".join(PEERS), default="", help=f"also time some or all of {','.join(PEERS)}")
     add("--arch", help="compile for this architecture instead of the GPU's")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu is the emulator, whose times mean nothing")
+    add("--quick", action="store_true", help="3 replays with short pauses, and a smaller check")
+    add("--through-c", action="store_true", help="time with `attnc bench`, from PATH or the build")
     add("--once", action="store_true", help="two launches in this process, with no graph: for a profiler")
     add("--compile-only", action="store_true", help="fill the disk cache and report what does not compile")
     add("--timeout", type=float, default=20, metavar="S", help="after which a kernel counts as hung (default: 20)")
@@ -117,7 +120,7 @@ def _entries(workloads: Sequence[Workload], options: argparse.Namespace) -> list
         plans = [plan for glob, plans in by_glob.items() if fnmatch.fnmatch(workload.name, glob) for plan in plans]
         entries += [Entry(workload, options.arch, plan) for plan in dict.fromkeys(options.plan + plans) or [""]]
         entries += [Entry(workload, peer=peer) for peer in peers]
-    return entries
+    return [entry._replace(quick=options.quick) for entry in entries]
 
 
 def _line(row: dict[str, Any]) -> str:
@@ -129,8 +132,12 @@ def _line(row: dict[str, Any]) -> str:
     if "error" in row:
         line += f"  err {row['error']:.1e}" + ("" if row["correct"] else f" WRONG (row {row['row_error']:.1e})")
     if "prepare_us" in row:
+        if "floor_us" in row:
+            line += f"  floor {row['floor_us']:6.1f} {row['floor_us'] / row['us']:4.0%}"
+        if "floor_failure" in row:
+            line += f"  no floor ({' '.join(row['floor_failure'].split())[-200:]})"
         if recorded:
-            line += f"  floor {recorded['floor_us']:6.1f} {recorded['floor_us'] / row['us']:4.0%}"
+            line += f"  | floor {recorded['floor_us']:6.1f}"
             line += f"  peer {recorded['peer_us']:6.1f} {recorded['peer_us'] / row['us']:4.2f}x"
             line += f"  target {recorded['target_us']:4g} {row['us'] / recorded['target_us'] - 1:+4.0%}"
         else:
@@ -145,13 +152,21 @@ def write_file(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-def run(workloads: Sequence[Workload], options: argparse.Namespace) -> int:
-    """Prints a line for each entry. Gives the exit status: 1 if attnc failed or was wrong anywhere."""
+def _went_wrong(row: dict[str, Any]) -> bool:
+    return "failure" in row or not row.get("correct", True)
+
+
+def run(
+    workloads: Sequence[Workload],
+    options: argparse.Namespace,
+    summarise: Callable[[list[dict[str, Any]]], str] | None = None,
+) -> int:
+    """Prints a line for each entry, or only failures and a summary. Gives 1 if attnc failed or was wrong anywhere."""
     entries = _entries(workloads, options)
     rows: list[dict[str, Any]] = []
     with contextlib.ExitStack() as stack:
         measure: Callable[[Entry], dict[str, Any]] | None = None
-        if not options.once and not options.compile_only:
+        if not (options.once or options.compile_only or options.through_c):
             supervisor = _Supervisor(options.device, options.timeout)
             stack.callback(supervisor.stop)
             measure = supervisor.measure
@@ -166,13 +181,17 @@ def run(workloads: Sequence[Workload], options: argparse.Namespace) -> int:
 
         wanted = dict.fromkeys((entry.workload.description(), entry.plan) for entry in entries if not entry.peer)
         compiled = {key: pool.submit(compile_one, *key) for key in wanted}
-        if options.once:
+        if options.through_c:
+            from . import through_c
+
+            measure = through_c.measure
+        elif options.once:
             from .worker import Worker
 
             measure = Worker(options.device, once=True).measure
 
         if any(workload.recorded for workload in workloads) and not options.compile_only:
-            print("floor, peer and target are as recorded on one H100 SXM, not measured in this run")
+            print("what follows | is as recorded on one H100 SXM, not measured in this run")
         for entry in entries:
             workload = entry.workload
             error = None if entry.peer else compiled[workload.description(), entry.plan].exception()
@@ -180,8 +199,13 @@ def run(workloads: Sequence[Workload], options: argparse.Namespace) -> int:
             if result.get("skipped"):
                 continue
             rows.append({"name": workload.name, "plan": entry.plan, "peer": entry.peer, "recorded": workload.recorded})
-            rows[-1] |= result
-            print(_line(rows[-1]), flush=True)
+            rows[-1] |= result | {"shape": workload.words()}
+            if not summarise:
+                print(_line(rows[-1]), flush=True)
+            elif _went_wrong(rows[-1]) or (len(rows) == 1 and "floor_failure" in result):
+                print(f"{_line(rows[-1])}\n  --shape '{workload.words()}'", flush=True)
             if options.json:
                 write_file(options.json, json.dumps(rows, indent=1) + "\n")
-    return int(any("failure" in row or not row.get("correct", True) for row in rows if not row["peer"]))
+    if summarise and not options.compile_only:
+        print(summarise(rows))
+    return int(any(_went_wrong(row) for row in rows if not row["peer"]))

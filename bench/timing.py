@@ -4,12 +4,20 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 
-REPLAYS = 9
-PAUSE_S = 0.03  # sustained load meets the power limit
-GRAPH_US = 1000  # at least, so that starting the graph does not count
+
+class Pace(NamedTuple):
+    replays: int
+    pause_s: float  # sustained load meets the power limit
+    graph_us: float  # at least, so that starting the graph does not count
+    checked_tokens: int
+
+
+CAREFUL = Pace(replays=9, pause_s=0.03, graph_us=1000, checked_tokens=64)
+QUICK = Pace(replays=3, pause_s=0.005, graph_us=500, checked_tokens=4)
 
 
 class CaptureError(RuntimeError):
@@ -39,28 +47,28 @@ def _replay_us(graph: torch.cuda.CUDAGraph) -> float:
     return float(start.elapsed_time(end)) * 1000
 
 
-def time_us(calls: Sequence[Callable[[], object]], device: str, pause_s: float = PAUSE_S) -> float:
+def time_us(calls: Sequence[Callable[[], object]], device: str, pace: Pace) -> float:
     """The median time of one call. The current stream must not be the default one, which cannot capture."""
     if device == "cpu":
         return wall_clock_us(calls, 1)
     calls[0]()
     torch.cuda.synchronize()
     graph = _capture(calls)
-    rounds = math.ceil(GRAPH_US / max(_replay_us(graph), 1))
+    rounds = math.ceil(pace.graph_us / max(_replay_us(graph), 1))
     if rounds > 1:
         graph = _capture(list(calls) * rounds)
     times = []
-    for _ in range(REPLAYS):
-        time.sleep(pause_s)
+    for _ in range(pace.replays):
+        time.sleep(pace.pause_s)
         times.append(_replay_us(graph))
     return statistics.median(times) / (rounds * len(calls))
 
 
-def wall_clock_us(calls: Sequence[Callable[[], object]], repeats: int = REPLAYS) -> float:
+def wall_clock_us(calls: Sequence[Callable[[], object]], repeats: int = CAREFUL.replays) -> float:
     """For calls that no graph can capture, and that wait for their results."""
     times = []
     for _ in range(repeats):
-        time.sleep(PAUSE_S)
+        time.sleep(CAREFUL.pause_s)
         start = time.perf_counter()
         for call in calls:
             call()

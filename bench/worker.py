@@ -13,7 +13,9 @@ import attnc
 from . import peers
 from .data import Data
 from .runner import Entry
-from .timing import CaptureError, time_us
+from .timing import CAREFUL, QUICK, CaptureError, time_us
+
+HOARDED_BYTES = 16e9  # that PyTorch may keep between workloads
 
 
 def _measure_attnc(entry: Entry, data: Data, once: bool) -> dict[str, Any]:
@@ -26,15 +28,26 @@ def _measure_attnc(entry: Entry, data: Data, once: bool) -> dict[str, Any]:
         calls[0]()
         calls[0]()
     else:
-        result["us"] = time_us(calls, data.device)
+        result["us"] = time_us(calls, data.device, data.pace)
     prepared.check()
     first, last = data.copies[0]["out"], data.copies[-1]["out"]
     result |= data.check(last)
     if result["correct"] and not torch.equal(first, last):
         result |= {"correct": False, "note": "equal inputs gave different bits"}
     if not once:
-        result["prepare_us"] = time_us([prepared.update], data.device, pause_s=0)
+        result["prepare_us"] = time_us([prepared.update], data.device, data.pace._replace(pause_s=0))
     return result
+
+
+def _measure_floor(data: Data) -> dict[str, Any]:
+    try:
+        from . import floor  # Triton comes only with PyTorch's CUDA builds, and needs a C compiler
+
+        return floor.measure(data)
+    except CaptureError:
+        raise
+    except Exception as error:  # the row is still worth timing
+        return {"floor_failure": f"{type(error).__name__}: {error}"}
 
 
 def _is_usable(device: str) -> bool:
@@ -49,6 +62,7 @@ class Worker:
     def __init__(self, device: str, once: bool = False) -> None:
         self.device, self.once = device, once
         self.data: Data | None = None
+        self.floor: dict[str, Any] = {}
         torch.set_grad_enabled(False)
         if device == "cuda":
             torch.cuda.set_stream(torch.cuda.Stream())
@@ -58,8 +72,11 @@ class Worker:
         try:
             if self.data is None or self.data.workload != entry.workload:
                 self.data = None
-                torch.cuda.empty_cache()
-                self.data = Data(entry.workload, self.device, cold=self.device == "cuda" and not self.once)
+                if torch.cuda.memory_reserved() > HOARDED_BYTES:
+                    torch.cuda.empty_cache()
+                timed = self.device == "cuda" and not self.once
+                self.data = Data(entry.workload, self.device, cold=timed, pace=QUICK if entry.quick else CAREFUL)
+                self.floor = _measure_floor(self.data) if timed else {}
             data = self.data
             result = peers.measure(entry.peer, data) if entry.peer else _measure_attnc(entry, data, self.once)
         except peers.Unsupported:
@@ -69,7 +86,7 @@ class Worker:
                 traceback.print_exc()
             broken = isinstance(error, CaptureError) or not _is_usable(self.device)
             return {"failure": f"{type(error).__name__}: {error}", "broken": broken}
-        return result | {"bytes": round(data.bytes), "copies": len(data.copies), "device": self.name}
+        return result | self.floor | {"bytes": round(data.bytes), "copies": len(data.copies), "device": self.name}
 
 
 def serve(connection: Connection, device: str) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import csv
 import dataclasses
+import functools
 import math
+import random
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +27,7 @@ _FORMATS = {  # short names for whole settings; any other name is a kv_format
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
-    batch: str = "1x1x1024"  # groups of sequences x queries x keys, joined by +
+    batch: str = "1x1x1024"  # groups of sequences x queries x keys, joined by +; keys may be a range, as 100..900
     heads: int = 32
     kv_heads: int = 8
     head_dim: int = 128
@@ -67,10 +69,19 @@ class Workload:
             raise ValueError("a batch needs a sequence")
         return workload
 
-    @property
+    def words(self) -> str:
+        """What `parse` takes."""
+        values = ((field, getattr(self, field.name)) for field in dataclasses.fields(self)[1:-1])
+        changed = ((field.name, value) for field, value in values if value != field.default)
+        return " ".join(name if value is True else f"{name}={value}" for name, value in changed)
+
+    @functools.cached_property
     def lengths(self) -> list[tuple[int, int]]:
-        groups = (map(int, group.split("x")) for group in self.batch.split("+"))
-        return [(queries, keys) for count, queries, keys in groups for _ in range(count)]
+        lengths, rng = [], random.Random(0)
+        for count, queries, keys in (group.split("x") for group in self.batch.split("+")):
+            least, _, most = keys.partition("..")
+            lengths += [(int(queries), rng.randint(int(least), int(most or least))) for _ in range(int(count))]
+        return lengths
 
     def suits_libraries(self, *, bias: bool = False, dropout: bool = False) -> bool:
         """Whether a menu of causal, window and softcap, and of those named, covers this function."""
@@ -151,6 +162,19 @@ class Workload:
             else:
                 total += min(keys, self.window + queries - 1 if self.window else math.inf)
         return total
+
+    def pairs(self, arguments: dict[str, Any]) -> float:
+        """The pairs of query and key that the mask allows, for one head."""
+        total = 0
+        for queries, keys in self.lengths:
+            for q_pos in range(keys - queries, keys):
+                end = min(max(q_pos + 1, self.prefix_lm), keys) if self.causal or self.prefix_lm else keys
+                seen = max(end - (max(q_pos + 1 - self.window, 0) if self.window else 0), 0)
+                total += min(seen, self.topk or seen)
+        return total
+
+    def flops(self, arguments: dict[str, Any]) -> float:
+        return 2 * self.pairs(arguments) * self.heads * (self.head_dim + (self.value_dim or self.head_dim))
 
 
 def table() -> list[Workload]:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 import attnc
-from bench import ROOT, report
+from bench import ROOT, random_workloads, report
 from bench.data import Data
 from bench.workload import Workload, table
 
@@ -36,6 +36,32 @@ def test_a_run_goes_on_after_a_failure_and_reports_it(tmp_path):
     assert "kv_heads" in bad.ours["failure"]
     assert good.ours["correct"]
     assert (good.peer, good.peer_measured) == ("FlashAttention-2", True)
+
+
+def test_useful_arithmetic_gives_the_recorded_floors():
+    rows = {row.name: row for row in table()}
+    for name in ("prefill-8k", "prefill-softcap-window", "prefill-prefix-lm", "prefill-chunk-paged", "sparse-prefill"):
+        assert rows[name].flops({}) / 783e6 == pytest.approx(rows[name].recorded["floor_us"], rel=1e-3)
+
+
+def test_random_workloads_can_be_repeated_and_cover_every_format():
+    workloads = random_workloads.draw(40, seed=3)
+    assert workloads[:5] == random_workloads.draw(5, seed=3) != random_workloads.draw(5, seed=4)
+    assert {each.kv or each.dtype for each in workloads} >= {*random_workloads.FORMATS, "fp8_mla", "bf16", "f16"}
+    for each in workloads:
+        assert Workload.parse(each.name, each.words()) == each
+        assert attnc.Attention(each.description()).fields.heads == each.heads
+
+
+def test_the_summary_of_random_workloads_puts_the_worst_first():
+    common = {"plan": "", "peer": "", "correct": True, "floor_us": 60, "bytes": 1e8, "shape": "page=4"}
+    rows = [common | {"name": "good", "us": 70}, common | {"name": "bad", "us": 120}]
+    rows += [common | {"name": "prompt", "us": 90, "shape": "batch=1x9x9"}, rows[0] | {"peer": "cudnn", "us": 63}]
+    _, decodes, worst, others, prompt, peers, loss = random_workloads.summary(rows, worst=1).splitlines()
+    assert decodes.startswith("2 dense decodes") and decodes.endswith("1 below 75%")
+    assert worst.split()[0] == "50%" and worst.endswith("--shape 'bad: page=4'")
+    assert others.startswith("1 others") and "prompt" in prompt
+    assert peers.endswith("slower in 1") and "cudnn" in loss and "good" in loss
 
 
 def test_a_row_may_append_and_rotate():
