@@ -189,7 +189,7 @@ void warp_take_queries(WarpProducts *products, const Plane *plane, Value at, Val
   products->query_powers = scales_queries(fields) ? NEW_VALUES(k, products->layout.row_count) : NULL;
   for (int tile = 0; tile < row_tiles(products); tile++) {
     QueryRow row = {plane, at, tile};
-    Value factor = scales_queries(fields) ? fit_row_to_f16(products, &row) : const_f32(1);
+    Value factor = products->query_powers ? fit_row_to_f16(products, &row) : const_f32(1);
     for (int pair = 0; pair < 2 * key_steps(fields); pair++) {
       Value reals[2], split[MAX_TERMS];
       read_query_pair(products, &row, pair, split, as_stored ? NULL : reals);
@@ -377,7 +377,7 @@ void warp_store_parts(const WarpProducts *products, const Softmax *softmax, Valu
   const StageSide *side = &products->stage->sides[SIDE_V];
   int pitch = part_row_bytes(k->fields), step = format_halfword_step(side->format);
   Value lane_column = mul(divide(k->lane, 4), step), lane_row = mad(modulo(k->lane, 4), 2 * pitch, address);
-  RowTotals totals[MAX_THREAD_ROWS];
+  RowTotals totals[MAX_THREAD_ROWS] = {0};
   for (int r = 0; r < products->layout.row_count; r++) {
     totals[r] = softmax_totals(softmax, r);
     store_shared_words(k->b, lt(k->lane, 4),

@@ -49,15 +49,15 @@ bool plan_latent(const Planner *p, KernelPlan *plan) {
                        .merges_apart = true};
   plan->least_piece =
       chosen(choices, "prefill", "least_piece", (Allowed){LATENT_KEYS, 4096, LATENT_KEYS}, 2 * LATENT_KEYS);
-  if (!hopper_widens(fields))
-    plan->prefetch = chosen(choices, "prefill", "prefetch", (Allowed){0, 4, 1}, !p->thrift);
-  plan->box_rows = choose_box_rows(p, plan);
-  // Thrift moves registers to the multipliers, as far as the loader can spare them.
-  static const int producer_registers[2][THRIFT_DEGREES] = {{88, 72, 56}, {88, 88, 72}};
+  // The overlap holds another tile's weights, so it is the first thing given up; keys' scales leave no room
+  // for it. Then the loader gives up registers, and with them its prefetches.
+  int pressure = p->thrift + latent_scales_keys(fields);
+  plan->overlaps_softmax = chosen(choices, "prefill", "overlaps_softmax", FLAG, pressure == 0);
   plan->producer_registers = chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
-                                    producer_registers[hopper_widens(fields)][p->thrift]);
-  plan->overlaps_softmax =
-      chosen(choices, "prefill", "overlaps_softmax", FLAG, !p->thrift && !latent_scales_keys(fields));
+                                    88 - 16 * int_max(pressure - 1, 0));
+  if (!hopper_widens(fields))
+    plan->prefetch = chosen(choices, "prefill", "prefetch", (Allowed){0, 4, 1}, pressure < 2);
+  plan->box_rows = choose_box_rows(p, plan);
   plan->shared_bytes = latent_shared_bytes(fields, plan);
   return fits_shared_memory(p, plan);
 }

@@ -112,7 +112,7 @@ static void widen_line(const Widener *w, const StageSide *part, Value at, int in
   int slab = part->first / SLAB_ELEMENTS + index, bytes = line_bytes(w, slab),
       unit = format_unit_elements(w->format);
   int pieces = int_ceil_div(bytes, VECTOR_BYTES);
-  Value line = mad(add(w->half, index), LATENT_KEYS * LINE_BYTES, at), words[LINE_WORDS];
+  Value line = mad(add(w->half, index), LATENT_KEYS * LINE_BYTES, at), *words = NEW_VALUES(w->k, LINE_WORDS);
   for (int piece = 0; piece < pieces; piece++)
     load_shared_words(b, ALWAYS, piece_address(w, part, line, const_i32(piece)), VECTOR_BYTES,
                       words + 4 * piece);
