@@ -28,7 +28,8 @@ const char *check_repeat_options(Arena *arena, const CheckOptions *options) {
       {"shuffle", emulated && device->shuffle != 1 ? arena_format(arena, "%" PRId64, device->shuffle) : NULL},
       {"splits", options->splits ? arena_format(arena, "%" PRId64, options->splits) : NULL},
   };
-  const char *text = options->faults ? " --faults" : "";
+  const char *text = arena_format(arena, "%s%s", options->faults ? " --faults" : "",
+                                  emulated && device->assembles ? " --assemble" : "");
   for (int i = 0; i < COUNT_OF(parts); i++)
     if (parts[i].value)
       text = arena_format(arena, "%s --%s %s", text, parts[i].name, shell_word(arena, parts[i].value));

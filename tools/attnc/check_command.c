@@ -105,6 +105,8 @@ int check_command(Arena *arena, int argc, char **argv) {
        .max = 1024},
       {"shuffle", "N", "seed of the emulator's order of warps and blocks; 0 keeps them in order (default: 1)",
        .integer = &chosen->device.shuffle},
+      {"assemble", NULL, "on the emulator: compile through ptxas too, and run the plan that it accepts",
+       .flag = &chosen->device.assembles},
       {"random", "N", "check N random descriptions in place of files", .integer = &chosen->random, .min = 1},
       {"seconds", "T", "with --random: start no description after this time", .integer = &chosen->seconds,
        .min = 1},

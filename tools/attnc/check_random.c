@@ -1,5 +1,6 @@
 // The differential tester. Worker processes take descriptions in turn, so that a crash, a hang or a GPU that
 // is lost costs one description and is reported with its seed.
+#include "runtime/bundle.h"
 #include "tools/attnc/cases/random_description.h"
 #include "tools/attnc/check.h"
 #include "tools/attnc/command.h"
@@ -28,7 +29,7 @@ typedef struct {
   pid_t process;
   int64_t seed;         // of the description in hand
   CheckOptions options; // as its device settled them
-  int passed, refused, failed, cases;
+  int passed, refused, failed, cases, replanned;
   Reason reasons[MAX_REASONS];
 } Worker;
 
@@ -83,12 +84,31 @@ static void print_repeat(Arena *arena, const CheckOptions *options, int64_t seed
           check_repeat_options(arena, options), seed, cases);
 }
 
+// Without ptxas, architectures differ only in their instructions and shared memory.
+static const char *draw_arch(uint64_t seed, bool assembles) {
+  Random random = {seed};
+  if (assembles)
+    return RANDOM_PICK(&random, const char *, "sm_90a", "sm_90a", "sm_80", "sm_86", "sm_89", "sm_100",
+                       "sm_120");
+  return RANDOM_PICK(&random, const char *, "sm_90a", "sm_90a", "sm_80", "sm_89");
+}
+
+// The compiler adds to the choices when ptxas finds that a kernel spills.
+static void count_replanning(Worker *worker, const attnc_bundle *bundle, FILE *log) {
+  const char *choices = bundle_text(bundle, bundle->entries->choices), *given = worker->options.device.plan;
+  if (!strcmp(choices, given ? given : ""))
+    return;
+  worker->replanned++;
+  if (worker->options.verbose)
+    fprintf(log, "  planned again for %s: %s\n", bundle_text(bundle, bundle->entries->arch), choices);
+}
+
 // Returns false if the device is lost.
 static bool check_description(Arena *arena, Worker *worker, attnc_device *device, FILE *log) {
   CheckOptions options = worker->options;
   uint64_t seed = (uint64_t)worker->seed;
   if (!options.device.arch && options.device.kind == DEVICE_EMULATOR)
-    options.device.arch = RANDOM_PICK(&(Random){seed}, const char *, "sm_90a", "sm_90a", "sm_80", "sm_89");
+    options.device.arch = draw_arch(seed, options.device.assembles);
   const char *text = random_description(arena, seed, (CaseSize)options.size), *diagnostics = "";
   if (options.verbose)
     fputs(text, log);
@@ -99,6 +119,8 @@ static bool check_description(Arena *arena, Worker *worker, attnc_device *device
   bool ready = program_from_source(arena, (attnc_source){"<random>", text, strlen(text)}, &program, &error) &&
                kernel_load(arena, &program, program.descriptions.items, &options.device, device, &loaded,
                            &diagnostics, &error);
+  if (ready)
+    count_replanning(worker, loaded.compiled, log);
   for (int i = 0; ready && i < options.cases && !tally.failed; i++) {
     alarm(HANG_SECONDS);
     check_case(program.descriptions.items, device, loaded.kernel, &options, seed * CASE_SEEDS + (uint64_t)i,
@@ -198,11 +220,14 @@ static int summarise(const Board *board, const CheckOptions *options) {
     total.refused += worker->refused;
     total.failed += worker->failed;
     total.cases += worker->cases;
+    total.replanned += worker->replanned;
     for (int i = 0; i < MAX_REASONS && worker->reasons[i].count; i++)
       count_reason(total.reasons, worker->reasons[i].text, worker->reasons[i].count);
   }
   printf("%d descriptions: %d passed, %d refused at compile time, %d failed; %d cases passed\n",
          total.passed + total.refused + total.failed, total.passed, total.refused, total.failed, total.cases);
+  if (total.replanned)
+    printf("  %4d planned again, since a kernel spilled\n", total.replanned);
   for (int i = 0; i < MAX_REASONS && total.reasons[i].count; i++)
     printf("  %4d refused: %s\n", total.reasons[i].count, total.reasons[i].text);
   // A run in which no kernel ran has proved nothing.

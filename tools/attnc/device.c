@@ -29,8 +29,8 @@ bool kernel_load(Arena *arena, const Program *program, const Description *descri
                 options->plan ? "--plan" : "--arch");
   if (!program->bundle) {
     const char *arch = options->arch || emulated ? options->arch : attnc_device_arch(device);
-    attnc_compile_options request = {
-        &arch, arch != NULL, emulated ? ATTNC_EMIT_EMULATOR_BUNDLE : ATTNC_EMIT_BUNDLE, options->plan, NULL};
+    attnc_emit emit = emulated && !options->assembles ? ATTNC_EMIT_EMULATOR_BUNDLE : ATTNC_EMIT_BUNDLE;
+    attnc_compile_options request = {&arch, arch != NULL, emit, options->plan, NULL};
     if (!program_compile(arena, program, description, &request, &loaded->compiled, diagnostics, error))
       return false;
   }

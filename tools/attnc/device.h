@@ -11,6 +11,7 @@ typedef struct {
   const char *arch; // NULL: the GPU's own; on the emulator a bundle's first, or sm_90a
   const char *plan;
   int64_t sms, shuffle; // of the emulator
+  bool assembles;       // for the emulator too, which then runs the plan that ptxas accepted
 } DeviceOptions;
 
 // The rows of an option table that choose the code.
