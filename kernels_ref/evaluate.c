@@ -88,10 +88,16 @@ static bool compare(ExprKind kind, double difference) {
 
 static bool is_comparison(ExprKind kind) { return kind >= EXPR_LESS && kind <= EXPR_NOT_EQUAL; }
 
+// Where a real decides something, its last bit can change a result by any amount. So every step towards a
+// comparison, an integer, `//` or `%` rounds to f32, as the language says.
+typedef enum { IN_F64, IN_F32 } Precision;
+
+static double real_in(Precision precision, const Expr *expr, const Element *at);
+
 static int64_t integer_of_reals(const Expr *expr, const Element *at) {
-  double x = evaluate_real(expr->operands[0], at);
+  double x = real_in(IN_F32, expr->operands[0], at);
   if (is_comparison(expr->kind)) {
-    double y = evaluate_real(expr->operands[1], at);
+    double y = real_in(IN_F32, expr->operands[1], at);
     return compare(expr->kind, x == y ? 0 : x - y);
   }
   if (x >= 0x1p63)
@@ -126,16 +132,18 @@ int64_t evaluate_integer(const Expr *expr, const Element *at) {
                                    : (int64_t)integer_operation(expr->kind, a, b);
 }
 
-double evaluate_real(const Expr *expr, const Element *at) {
+static double last_step(Precision precision, const Expr *expr, const Element *at) {
   switch (expr->kind) {
   case EXPR_CONSTANT:
     return expr->real;
   case EXPR_VARIABLE:
     return at->s;
   case EXPR_CHOOSE:
-    return evaluate_real(chosen(expr, at), at);
-  case EXPR_CONVERT:
-    return (double)evaluate_integer(expr->operands[0], at);
+    return real_in(precision, chosen(expr, at), at);
+  case EXPR_CONVERT: {
+    int64_t integer = evaluate_integer(expr->operands[0], at);
+    return precision == IN_F32 ? (float)integer : (double)integer;
+  }
   case EXPR_INPUT: {
     const char *element = input_element(expr, at);
     return element ? element_load(at->inputs[expr->integer].dtype, element) : 0;
@@ -143,8 +151,10 @@ double evaluate_real(const Expr *expr, const Element *at) {
   default:
     break;
   }
-  double x = evaluate_real(expr->operands[0], at);
-  double y = expr->operand_count > 1 ? evaluate_real(expr->operands[1], at) : 0;
+  if (expr->kind == EXPR_FLOOR_DIVIDE || expr->kind == EXPR_MODULO)
+    precision = IN_F32;
+  double x = real_in(precision, expr->operands[0], at);
+  double y = expr->operand_count > 1 ? real_in(precision, expr->operands[1], at) : 0;
   switch (expr->kind) {
   case EXPR_ADD:
     return x + y;
@@ -155,9 +165,9 @@ double evaluate_real(const Expr *expr, const Element *at) {
   case EXPR_DIVIDE:
     return x / y;
   case EXPR_FLOOR_DIVIDE:
-    return floor(x / y);
+    return floorf((float)(x / y));
   case EXPR_MODULO:
-    return x - floor(x / y) * y;
+    return x - (float)(floorf((float)(x / y)) * y);
   case EXPR_MIN:
     return fmin(x, y);
   case EXPR_MAX:
@@ -176,3 +186,10 @@ double evaluate_real(const Expr *expr, const Element *at) {
     return -x;
   }
 }
+
+static double real_in(Precision precision, const Expr *expr, const Element *at) {
+  double result = last_step(precision, expr, at);
+  return precision == IN_F32 ? (float)result : result;
+}
+
+double evaluate_real(const Expr *expr, const Element *at) { return real_in(IN_F64, expr, at); }

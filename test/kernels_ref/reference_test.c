@@ -94,6 +94,14 @@ static void masks(void **state) {
   expect(positions(state, "mask = causal", 70, 70), halves, 70);
 }
 
+// In f64, 0.7 * 90 is below 63 and 1.1 * 50 is above 55.
+static void reals_decide_in_f32(void **state) {
+  expect(positions(state, "mask = kv_pos <= 0.7 * kv_len", 1, 90), VALUES(31.5));
+  expect(positions(state, "mask = kv_pos == int(0.7 * kv_len)", 1, 90), VALUES(63));
+  expect(positions(state, "mask = kv_pos < 1.1 * (kv_len - 10)", 1, 60), VALUES(27));
+  expect(positions(state, "score = (kv_pos * 0.7) // 1 == 63 ? 0 : -inf", 1, 92), VALUES(90.5));
+}
+
 static void rows_without_keys(void **state) {
   Case *c = positions(state, "mask = causal", 5, 2);
   put(c, "v", ATTNC_F32, SHAPE(2, 1, DIM), VALUES(1, 2));
@@ -319,6 +327,7 @@ static void malformed_arguments(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       ARENA_TEST(masks),
+      ARENA_TEST(reals_decide_in_f32),
       ARENA_TEST(rows_without_keys),
       ARENA_TEST(sinks),
       ARENA_TEST(scores),
