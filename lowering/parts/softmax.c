@@ -127,15 +127,46 @@ Rescale softmax_follow(const Softmax *softmax, const Value *tops, Value value_po
   return rescale;
 }
 
-// Raises the references that this tile outgrows. Each row decides alone: the vote only skips the work.
-static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const Value *highest) {
+// Unless the score is unbounded, an element weighs 2^(element * gain + its row's shift).
+typedef struct {
+  Value gain, offsets[MAX_THREAD_ROWS];
+  Var shifts[MAX_THREAD_ROWS], *elements;
+} Exponents;
+
+// Rounding the product up keeps every exponent below the headroom, however large the scores are.
+static Value rounded_score(const Softmax *softmax, const Exponents *exponents, int row, Value element) {
+  return add(hw(softmax->k->b, MULTIPLY_UP, .in = {element, exponents->gain}), exponents->offsets[row]);
+}
+
+// From 2^28 on, that rounding alone could take every weight to 0, and only scores that equal the reference
+// count. Their exponent is made exactly 0.
+static void settle_exponents(const Softmax *softmax, const Exponents *exponents) {
+  int rows = softmax->layout->row_count, keys = softmax->layout->key_count;
+  Value *tops = get_all(softmax->k, softmax->tops, rows), huge[MAX_THREAD_ROWS], any = const_bool(false);
+  for (int r = 0; r < rows; r++) {
+    huge[r] = both(ge(absolute(tops[r]), 0x1p28), gt(tops[r], NO_SCORE));
+    any = either(any, huge[r]);
+    set(exponents->shifts[r], choose(huge[r], 0.0, sub(exponents->offsets[r], tops[r])));
+  }
+  IF (softmax->k->b, vote_any(softmax->k->b, any))
+    for (int i = 0; i < rows * keys; i++) {
+      Value element = get(exponents->elements[i]);
+      Value is_top = ge(rounded_score(softmax, exponents, i / keys, element), tops[i / keys]);
+      set(exponents->elements[i], choose(huge[i / keys], choose(is_top, const_f32(0), -INFINITY), element));
+    }
+}
+
+// Raises the references that this tile outgrows, or meets where the headroom is lost in them. Each row
+// decides alone: the vote only skips the work.
+static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const Value *highest,
+                          const Exponents *exponents) {
   const Kernel *k = softmax->k;
   Builder *b = k->b;
   int rows = softmax->layout->row_count;
   double to_powers = softmax->tops_are_natural ? M_LOG2E : 1;
   Value outgrown = const_bool(false), *tops = get_all(k, softmax->tops, rows), largest_scale = const_f32(0);
   for (int r = 0; r < rows; r++)
-    outgrown = either(outgrown, gt(highest[r], add(tops[r], HEADROOM / to_powers)));
+    outgrown = either(outgrown, ge(highest[r], add(tops[r], HEADROOM / to_powers)));
   if (facts->value_scales) {
     for (int i = 0; i < softmax->layout->key_count; i++)
       largest_scale = maximum(largest_scale, absolute(facts->value_scales[i]));
@@ -154,6 +185,8 @@ static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const 
       top = choose(gt(top, add(tops[r], HEADROOM / to_powers)), top, tops[r]);
       set(factors[r], mul(move_top(softmax, r, top), for_scales));
     }
+    if (!softmax->tops_are_natural)
+      settle_exponents(softmax, exponents);
   }
   for (int r = 0; r < rows; r++)
     rescale.factors[r] = get(factors[r]);
@@ -175,22 +208,25 @@ Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) 
     elements[i] = mad(elements[i], form.gain, form.offsets[i / keys]);
   apply_mask(softmax, facts, elements);
 
-  // Rounding the product up keeps every exponent below the headroom, however large the scores are.
-  Value gain = mul(form.gain, M_LOG2E), offsets[MAX_THREAD_ROWS], highest[MAX_THREAD_ROWS];
+  Exponents exponents = {mul(form.gain, M_LOG2E), .elements = new_vars(k, rows * keys, const_f32(0))};
+  Value highest[MAX_THREAD_ROWS];
+  set_all(exponents.elements, elements, rows * keys);
   for (int r = 0; r < rows; r++) {
     highest[r] = fold(ARITH_MAX, elements + r * keys, keys);
     if (!form.unbounded) {
-      offsets[r] = mul(form.offsets[r], M_LOG2E);
-      highest[r] = add(hw(b, MULTIPLY_UP, .in = {highest[r], gain}), offsets[r]);
+      exponents.offsets[r] = mul(form.offsets[r], M_LOG2E);
+      exponents.shifts[r] = new_var(b, sub(exponents.offsets[r], get(softmax->tops[r])));
+      highest[r] = rounded_score(softmax, &exponents, r, highest[r]);
     }
   }
-  Rescale rescale = raise_tops(softmax, facts, highest);
+  Rescale rescale = raise_tops(softmax, facts, highest, &exponents);
 
   for (int r = 0; r < rows; r++) {
     Value *row = elements + r * keys, top = get(softmax->tops[r]);
     for (int i = 0; i < keys; i++)
       row[i] = exp2_of(b, form.unbounded ? mul(sub(row[i], top), M_LOG2E)
-                                         : mad(row[i], gain, sub(offsets[r], top)));
+                                         : mad(get(exponents.elements[r * keys + i]), exponents.gain,
+                                               get(exponents.shifts[r])));
     set(softmax->sums[r], add(get(softmax->sums[r]), fold(ARITH_ADD, row, keys)));
     if (k->fields->dropout > 0)
       drop_weights(k, &softmax->random, &softmax->queries[r], facts->tile.origin,
