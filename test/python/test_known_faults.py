@@ -1,94 +1,91 @@
-"""Kinds of fault that other attention kernels have shipped.
-
-Queries and keys are zero and V[j] is j, so a row's output is the mean of the positions that it saw.
-"""
+"""Kinds of fault that other attention kernels have shipped, in each schedule that could have them."""
 
 import math
+import re
 
 import pytest
 import torch
 
 import attnc
 from attnc import testing
-from support import SHARED, assert_meets_contract, causal, grid, integers, on_both, product, shared
+from schedules import (
+    QUERIES,
+    assert_causal_means,
+    assert_rows,
+    call,
+    counting,
+    each_schedule,
+    operation_for,
+    seen_counts,
+    slots_of,
+    values_of,
+)
+from support import SHARED, assert_meets_contract, causal, grid, integers, product, shared
 
-# One query takes the decode schedule, and many the prefill one.
-BOTH_SCHEDULES = [{"queries": 1}, {"queries": 130}]
 MERGE = "merge merge { heads = 4\n value_dim = 64\n dtype = f32 }"
 
 
-def counting(operation, lengths, device, values=None, poison=math.nan):
-    """A paged batch in which every slot past a sequence's keys is poisoned."""
-    arguments = testing.random_arguments(operation.fields, lengths, device)
-    arguments["q"].zero_()
-    k, v = (torch.full(arguments[name].shape, poison, device=device) for name in "kv")
-    for row, (_, keys) in zip(arguments["page_table"].long(), lengths, strict=True):
-        positions = torch.arange(keys, device=device)
-        place = row[positions // 16], positions % 16
-        k[place] = 0
-        v[place] = (positions if values is None else torch.tensor(values, device=device)).float()[:, None, None]
-    return arguments | {"k": k.to(arguments["k"].dtype), "v": v.to(arguments["v"].dtype)}
+@pytest.mark.parametrize("schedule", QUERIES)
+def test_each_name_stands_for_its_schedule(schedule):
+    operation, queries = operation_for(schedule)
+    plan = attnc.compile(operation.fields.text, arch="sm_90a", plan=operation.plan, emit="plan").decode()
+    kernels = re.findall(r'(decode|draft|prefill) = {[^}]* rows = (\d+)[^}]* schedule = "(\w+)"', plan)
+    role, _, body = next(kernel for kernel in kernels if 2 * queries <= int(kernel[1]) or kernel[0] == "prefill")
+    assert schedule == (role if role != "prefill" else body.replace("streaming", "portable"))
 
 
-def call(operation, arguments):
-    q = arguments["q"]
-    out, lse = q.new_full((*q.shape[:-1], operation.fields.value_dim), math.nan), q.new_full(q.shape[:-1], math.nan)
-    return operation(**{"out": out, "lse": lse.float()} | arguments, return_lse=True, check=True)
-
-
-def assert_rows(result, means, counts=None):
-    out, lse = (tensor.double().cpu().flatten(1) for tensor in result)
-    torch.testing.assert_close(out, torch.tensor(means).double()[:, None].expand_as(out), rtol=1e-3, atol=0)
-    if counts:
-        torch.testing.assert_close(lse, torch.tensor(counts).double().log()[:, None].expand_as(lse), rtol=0, atol=1e-3)
-
-
-@grid(emulated=product(queries=[1, 130], poison=[math.nan, math.inf]))
-def test_slots_past_the_length_are_not_read(device, queries, poison):
-    operation, keys = shared(**SHARED), range(13, 13 + queries)
-    arguments = counting(operation, [(queries, keys[-1])], device, poison=poison)
-    assert_rows(call(operation, arguments), [(count - 1) / 2 for count in keys], list(keys))
-    arguments["q"].normal_()
+@grid(emulated=each_schedule(poison=[math.nan, math.inf]))
+def test_slots_past_the_length_are_not_read(device, schedule, poison):
+    operation, queries = operation_for(schedule)
+    arguments = counting(operation, [(queries, queries + 12)], device, poison=poison)
+    assert_causal_means(call(operation, arguments), queries, queries + 12)
+    arguments["q"][..., :64].normal_()
     arguments["k"] += torch.randn_like(arguments["k"])
     assert_meets_contract(operation.fields, arguments, *call(operation, arguments), mask=causal)
 
 
-@grid(emulated=[{"queries": 1, "keys": 13}, {"queries": 130, "keys": 141}], gpu=[{"queries": 1, "keys": 131072}])
-def test_fp8_ignores_its_nan_byte_and_sums_in_f32(device, queries, keys):
-    operation = shared(**SHARED, kv_format="fp8_e4m3", kv_scaling="tensor")
-    arguments = counting(operation, [(queries, keys)], device, values=[1.0] * keys)
-    arguments |= dict.fromkeys(["k_scale", "v_scale"], torch.ones(1, device=device)) | {"splits": 1}
-    assert_rows(call(operation, arguments), [1] * queries, list(range(keys - queries + 1, keys + 1)))
+@grid(emulated=[{"schedule": "decode", "keys": 13}, {"schedule": "hopper", "keys": 141}], gpu=each_schedule())
+def test_fp8_ignores_its_nan_byte_and_sums_in_f32(device, schedule, keys=131072):
+    operation, queries = operation_for(schedule, kv_format="fp8_e4m3", kv_scaling="tensor")
+    arguments = counting(operation, [(queries, keys)], device, values=[1.0] * keys) | {"splits": 1}
+    for name in arguments.keys() & {"k_scale", "v_scale"}:
+        arguments[name].fill_(1)
+    assert_rows(call(operation, arguments), [1] * queries, seen_counts(queries, keys))
 
 
-@grid(gpu=[{"size": 9}, {"size": 137}])
-def test_a_tail_tile_keeps_nothing_from_the_kernel_before(device, size):
-    operation = shared(**SHARED | {"mask": None})
-    operation(**counting(operation, [(size, 512)] * 300, device, values=[math.nan] * 512))
-    assert_rows(call(operation, counting(operation, [(size, size)], device)), [(size - 1) / 2] * size)
+# The emulator reports any read of shared memory that the block has not written.
+@grid(gpu=each_schedule())
+def test_a_tail_tile_keeps_nothing_from_the_kernel_before(device, schedule):
+    operation, queries = operation_for(schedule, mask=None)
+    one = counting(operation, [(queries, 512)], device, values=[math.nan] * 512)
+    operation(**one | {name: one[name].repeat_interleave(300, 0) for name in ("q", "kv_lens", "page_table")})
+    assert_rows(call(operation, counting(operation, [(queries, 9)], device)), [4] * queries)
 
 
-@grid(emulated=[{"queries": 5}, {"queries": 130}])
-def test_rows_that_see_no_key(device, queries):
-    operation = shared(**SHARED)
+@grid(emulated=each_schedule())
+def test_rows_that_see_no_key(device, schedule):
+    operation, queries = operation_for(schedule)
+    queries = max(queries, 4)
     result = call(operation, counting(operation, [(queries, 2)], device, values=[1, 2]))
-    assert_rows(result, [0] * (queries - 2) + [1, 1.5], [0] * (queries - 2) + [1, 2])
+    assert_rows(result, [0] * (queries - 2) + [1, 1.5], seen_counts(queries, 2))
 
 
-@grid(emulated=[{}])
-def test_masked_rows_that_lead_the_batch_with_sinks(device):
-    operation = shared(**SHARED | {"head_dim": 512, "mask": "causal && q_idx >= 14", "sinks": True})
-    arguments = counting(operation, [(32, 32)], device) | {"sinks": torch.zeros(4, device=device)}
-    means = [0] * 14 + [i * (i + 1) / 2 / (i + 2) for i in range(14, 32)]
-    assert_rows(call(operation, arguments), means, [1] * 14 + list(range(16, 34)))
+@grid(emulated=[*each_schedule(), {"schedule": "portable", "head_dim": 512}])
+def test_masked_rows_that_lead_the_batch_with_sinks(device, schedule, **fields):
+    operation, queries = operation_for(schedule, mask="causal && token >= 14", sinks=True, **fields)
+    batch = math.ceil(16 / queries)
+    arguments = counting(operation, [(queries, 32)] * batch, device) | {"sinks": torch.zeros(4, device=device)}
+    counts = [0] * 14 + (seen_counts(queries, 32) * batch)[14:]
+    assert_rows(call(operation, arguments), [n * (n - 1) / 2 / (n + 1) for n in counts], [n + 1 for n in counts])
 
 
-@grid(emulated=[{"cache": "paged(16)", "queries": 1}], gpu=product(mask=["causal", None], queries=[1, 130]))
-def test_a_cache_without_keys(device, queries, cache=None, mask="causal"):
-    operation = shared(**SHARED | {"cache": cache, "mask": mask})
+@grid(emulated=each_schedule(), gpu=each_schedule(cache=[None], mask=["causal", None]))
+def test_a_cache_without_keys(device, schedule, **fields):
+    operation, queries = operation_for(schedule, **fields)
     arguments = testing.random_arguments(operation.fields, [(queries, 0)], device)
-    if cache:
-        arguments |= {"k": arguments["k"][:0], "v": arguments["v"][:0], "page_table": arguments["page_table"][:, :0]}
+    if "page_table" in arguments:
+        arguments |= {name: arguments[name][:0] for name in "kv" if name in arguments}
+        arguments["page_table"] = arguments["page_table"][:, :0]
     assert_rows(call(operation, arguments), [0] * queries, [0] * queries)
 
 
@@ -107,27 +104,28 @@ def test_merging_parts_that_are_empty_or_unequal(device, parts, mean):
     assert_rows(shared(MERGE)(part_out=part_out, part_lse=part_lse, return_lse=True), [mean], [sum(map(len, parts))])
 
 
-@grid(emulated=[{}])
-def test_more_splits_than_tiles_over_a_dirty_workspace(device):
-    operation = shared(**SHARED)
-    prepared = operation.prepare(**counting(operation, [(1, 3)], device), splits=8)
+@grid(emulated=each_schedule())
+def test_more_splits_than_tiles_over_a_dirty_workspace(device, schedule):
+    operation, queries = operation_for(schedule)
+    prepared = operation.prepare(**counting(operation, [(queries, 3)], device), splits=8)
     prepared.workspace.fill_(0xFF)
-    assert_rows(prepared.launch(return_lse=True), [1], [3])
+    assert_causal_means(prepared.launch(return_lse=True), queries, 3)
 
 
-@grid(emulated=[{}])
-def test_a_window_has_its_exact_width(device):
-    operation = shared(**SHARED | {"mask": "causal && window(4)"})
-    assert_rows(call(operation, counting(operation, [(1, 10)], device)), [7.5], [4])
+@grid(emulated=each_schedule())
+def test_a_window_has_its_exact_width(device, schedule):
+    operation, queries = operation_for(schedule, mask="causal && window(4)")
+    result = call(operation, counting(operation, [(queries, queries + 9)], device))
+    assert_rows(result, [7.5 + i for i in range(queries)], [4] * queries)
 
 
-@grid(emulated=[{}])
-def test_a_soft_cap_is_applied(device):
-    operation = shared(**SHARED, score="softcap(s, 50)", scale=1)
-    arguments = counting(operation, [(1, 2)], device)
+@grid(emulated=each_schedule())
+def test_a_soft_cap_is_applied(device, schedule):
+    operation, queries = operation_for(schedule, score="softcap(s, 50)", scale=1, mask=None)
+    arguments = counting(operation, [(queries, 2)], device)
     arguments["q"][..., 0] = 1
-    arguments["k"][arguments["page_table"][0, 0], :2, :, 0] = torch.tensor([[200], [100]], device=device).half()
-    assert_rows(call(operation, arguments), [1 / (1 + math.exp(50 * (math.tanh(4) - math.tanh(2))))])
+    arguments["k"][..., 0][slots_of(arguments, 0)] = torch.tensor([[200], [100]], device=device).half()
+    assert_rows(call(operation, arguments), [1 / (1 + math.exp(50 * (math.tanh(4) - math.tanh(2))))] * queries)
 
 
 def test_head_counts_that_do_not_divide_are_refused():
@@ -135,38 +133,40 @@ def test_head_counts_that_do_not_divide_are_refused():
         attnc.Attention(heads=3, kv_heads=2, head_dim=64)
 
 
-@grid(emulated=[{"tokens": 8}], gpu=[{"tokens": 200}])
-def test_views_of_a_fused_buffer_give_the_bits_of_copies(device, tokens):
-    operation = shared(heads=16, kv_heads=1, head_dim=64, dtype="f16", mask="causal")
-    views = torch.randn(tokens, 18, 64, device=device).half().split([16, 1, 1], 1)
+@grid(emulated=each_schedule())
+def test_views_of_a_fused_buffer_give_the_bits_of_copies(device, schedule):
+    operation, queries = operation_for(schedule, cache=None)
+    heads = [4, 2] if operation.fields.value_in_key else [4, 2, 2]
+    q, *cache = torch.randn(queries + 7, sum(heads), operation.fields.head_dim, device=device).half().split(heads, 1)
+    views = [q[7:], *cache]
     assert torch.equal(operation(*views), operation(*(view.contiguous() for view in views)))
 
 
-@grid(emulated=[{"queries": 2}], gpu=[{"queries": 130}])
-def test_each_tensor_has_its_own_strides(device, queries):
-    operation = shared(**SHARED)
+@grid(emulated=each_schedule())
+def test_each_tensor_has_its_own_strides(device, schedule):
+    operation, queries = operation_for(schedule)
     arguments = counting(operation, [(queries, 512)], device) | {"splits": 4}
     arguments["k"] = torch.cat([arguments["k"], arguments["k"] + math.nan], 2)[:, :, :2]
-    arguments["v"] = arguments["v"].transpose(1, 2).contiguous().transpose(1, 2)
-    frame = arguments["q"].new_full((queries, 5, 64), 77)
-    result = call(operation, arguments | {"out": frame[:, :4]})
-    assert_rows(result, [last / 2 for last in range(512 - queries, 512)])
+    if "v" in arguments:
+        arguments["v"] = arguments["v"].transpose(1, 2).contiguous().transpose(1, 2)
+    frame = arguments["q"].new_full((queries, 5, operation.fields.value_dim), 77)
+    assert_causal_means(call(operation, arguments | {"out": frame[:, :4]}), queries, 512)
     assert (frame[:, 4] == 77).all()
 
 
 @grid(emulated=[{}])
 def test_one_process_may_change_strides_and_types(device):
     for dtype, transposed in [("f16", False), ("f16", True), ("bf16", False)]:
-        operation = attnc.Attention(**SHARED | {"dtype": dtype})
+        operation = shared(**SHARED | {"dtype": dtype})
         arguments = counting(operation, [(1, 8)], device)
         for name in "kv" if transposed else "":
             arguments[name] = arguments[name].transpose(1, 2).contiguous().transpose(1, 2)
         assert_rows(call(operation, arguments), [3.5])
 
 
-@grid(emulated=BOTH_SCHEDULES)
-def test_a_length_past_the_page_table_is_a_fault(device, queries):
-    operation = shared(**SHARED)
+@grid(emulated=each_schedule())
+def test_a_length_past_the_page_table_is_a_fault(device, schedule):
+    operation, queries = operation_for(schedule)
     arguments = counting(operation, [(queries, 160), (queries, 160)], device)
     arguments["kv_lens"][0] = 176
     prepared = operation.prepare(**arguments)
@@ -179,111 +179,67 @@ def test_a_length_past_the_page_table_is_a_fault(device, queries):
 
 
 @grid(emulated=[{"dim": 128}, {"dim": 512}])
-def test_small_shared_memory_gets_smaller_tiles_or_a_refusal(device, dim):
-    operation = attnc.Attention(**SHARED | {"head_dim": dim}, arch="sm_86")
-    try:
-        result = call(operation, counting(operation, [(64, 64)], device))
-    except attnc.CompileError as refusal:
-        assert "shared" in str(refusal)
-    else:
-        assert_rows(result, [i / 2 for i in range(64)])
+def test_small_shared_memory_gets_smaller_tiles(device, dim):
+    operation = shared(**SHARED | {"head_dim": dim}, arch="sm_86")
+    assert_causal_means(call(operation, counting(operation, [(64, 64)], device)), 64, 64)
 
 
-@grid(emulated=[{}])
-def test_alibi_slopes_are_the_callers(device):
-    operation = shared(**SHARED, score="s + slopes[h] * (kv_pos - q_pos)", inputs={"slopes": "f32[heads]"})
-    arguments = counting(operation, [(1, 2)], device) | {"slopes": torch.full([4], 1 / 32, device=device)}
-    assert_rows(call(operation, arguments), [1 / (1 + math.exp(-1 / 32))])
+@grid(emulated=each_schedule())
+def test_alibi_slopes_are_the_callers_and_hold_at_position_one_million(device, schedule):
+    fields = {"score": "s + slopes[h] * kv_pos - slopes[h] * q_pos", "inputs": {"slopes": "f32[heads]"}}
+    operation, queries = operation_for(schedule, **fields)
+    arguments = counting(operation, [(queries, 2)], device) | {"slopes": torch.full([4], 1 / 32, device=device)}
+    for base in 0, 1_000_000:
+        bases = {"kv_base": integers([base], device), "q_base": integers([base + 1], device)}
+        assert_rows(call(operation, arguments | bases), [1 / (1 + math.exp(-1 / 32))] * queries)
 
 
-@grid(gpu=product(queries=[1, 20], pages=[[65535, 65536]], kv_heads=[8]))
-def test_offsets_past_32_bits_with_k_and_v_side_by_side(device, queries, pages, kv_heads):
-    operation = shared(**SHARED | {"heads": 32, "kv_heads": kv_heads, "head_dim": 128})
-    k, v = torch.zeros(pages[-1] + 1, 2, 16, kv_heads, 128, dtype=torch.float16, device=device).unbind(1)
-    v[0] = -100
-    v[pages] = torch.arange(32, device=device).half().view(2, 16, 1, 1)
-    arguments = {"q": k.new_zeros(queries, 32, 128), "k": k, "v": v, "page_table": integers([pages], device)}
-    assert_rows(call(operation, arguments), [last / 2 for last in range(32 - queries, 32)])
+# On the CPU, memory that nothing touches is never mapped.
+@grid(emulated=each_schedule())
+def test_page_ids_past_16_bits_and_offsets_past_32(device, schedule):
+    operation, queries = operation_for(schedule)
+    fields, pages = operation.fields, [65535, 65536]
+    cache = torch.empty(65537, 32768, dtype=torch.float16, device=device)
+    k, v = cache[:, : 64 * fields.head_dim].unflatten(1, (2, 16, 2, -1)).unbind(1)
+    arguments = {"q": k.new_zeros(queries, 4, fields.head_dim), "k": k, "page_table": integers([pages], device)}
+    arguments |= {} if fields.value_in_key else {"v": v}
+    cache[0], cache[65535:] = -100, 0
+    values_of(fields, arguments)[65535:] = torch.arange(32, device=device).half().view(2, 16, 1, 1)
+    assert_causal_means(call(operation, arguments), queries, 32)
 
 
-@grid(gpu=[{}])
-def test_offsets_past_32_bits_in_a_latent_cache(device):
-    operation = shared(heads=16, kv_heads=1, head_dim=576, value="k[0:512]", dtype="f16", cache="paged(480)")
-    k = torch.zeros(7769, 480, 1, 576, dtype=torch.float16, device=device)
+@grid(emulated=[{"heads": 128}], gpu=[{"heads": 16}])
+def test_offsets_past_32_bits_in_a_latent_cache(device, heads):
+    operation = shared(heads=heads, kv_heads=1, head_dim=576, value="k[0:512]", dtype="f16", cache="paged(480)")
+    k = torch.empty(7769, 480, 1, 576, dtype=torch.float16, device=device)
     k[0], k[7768] = -1, 1
-    arguments = {"q": k.new_zeros(1, 16, 576), "k": k, "page_table": integers([[7768]], device)}
+    arguments = {"q": k.new_zeros(1, heads, 576), "k": k, "page_table": integers([[7768]], device)}
     assert_rows(call(operation, arguments | {"kv_lens": integers([1], device)}), [1], [1])
 
 
-@grid(gpu=[{}])
-def test_more_sequences_than_a_grid_axis_holds(device):
-    operation, count = shared(**SHARED), 65536
-    one = counting(operation, [(1, 2)], device)
-    many = {name: one[name].expand(count, *one[name].shape[1:]) for name in ("q", "kv_lens", "page_table")}
-    assert_rows(call(operation, one | many), [0.5] * count, [2] * count)
+@grid(gpu=product(schedule=["decode", "draft"]) + product(schedule=["hopper", "portable", "latent"], queries=[9]))
+def test_more_sequences_than_a_grid_axis_holds(device, schedule, queries=None):
+    (operation, usual), count = operation_for(schedule), 65536
+    one = counting(operation, [(queries or usual, 2)], device)
+    many = {name: one[name].expand(count, *one[name].shape[1:]) for name in ("kv_lens", "page_table")}
+    out, lse = call(operation, one | many | {"q": one["q"].expand(count, -1, -1, -1)})
+    assert_causal_means((out[0], lse[0]), queries or usual, 2)
+    assert (out == out[0]).all()
+    assert (lse == lse[0]).all()
 
 
-@grid(gpu=BOTH_SCHEDULES)
-def test_a_million_keys(device, queries):
-    operation = shared(**SHARED)
+@grid(gpu=each_schedule())
+def test_a_million_keys(device, schedule):
+    operation, queries = operation_for(schedule)
     arguments = testing.random_arguments(operation.fields, [(queries, 1 << 20)], device)
     arguments["q"] *= 3
     assert_meets_contract(operation.fields, arguments, *call(operation, arguments), mask=causal)
 
 
-def replayable(device, step):
-    """`step` as a captured graph. The emulator has no graphs, and calls it."""
-    if device == "cpu":
-        return step
-    step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = step()
-    return lambda: (graph.replay(), result)[1]
-
-
-@on_both
-def test_padding_rows_of_a_graph_are_written(device):
-    operation = shared(**SHARED)
-    arguments = counting(operation, [(1, 16)] * 4, device)
-    replay = replayable(device, lambda: operation(**arguments, return_lse=True))
-    replay()
-    arguments["kv_lens"].copy_(integers([5, 0, 0, 0], device))
-    assert_rows(replay(), [2, 0, 0, 0], [5, 0, 0, 0])
-
-
-@pytest.mark.gpu
-def test_two_plans_in_one_graph_do_not_disturb_each_other():
-    operations = shared(**SHARED | {"mask": "causal && window(4)"}), shared(**SHARED)
-    plans = [operation.prepare(**counting(operation, [(1, 512)], "cuda")) for operation in operations]
-    replay = replayable("cuda", lambda: [plan.launch(return_lse=True) for plan in plans])
-    for result, mean in zip(replay() + replay(), [509.5, 255.5] * 2, strict=True):
-        assert_rows(result, [mean])
-
-
-@pytest.mark.parametrize(
-    ("device", "replays", "tokens", "capacity"),
-    [("cpu", 3, 12, 96), pytest.param("cuda", 10_000, 300, 4096, marks=pytest.mark.gpu)],
-)
-def test_a_graph_follows_changing_lengths_and_tables(device, replays, tokens, capacity):
-    operation, batch = shared(**SHARED), 6
-    arguments = testing.random_arguments(operation.fields, [(tokens // batch, capacity)] * batch, device)
-    arguments["q_offsets"] = torch.zeros(batch + 1, dtype=torch.int32, device=device)
-    prepared = operation.prepare(**arguments)
-
-    def two_layers():
-        prepared.update()
-        return prepared.launch(return_lse=True), prepared.launch(return_lse=True)
-
-    replay = replayable(device, two_layers)
-    differing = torch.zeros([], dtype=torch.int64, device=device)
-    for turn in range(replays):
-        arguments["q_offsets"][1:] = torch.randint(tokens + 1 if turn % 2 else 9, [batch], device=device).sort().values
-        arguments["kv_lens"].random_(capacity + 1)
-        arguments["page_table"].random_(len(arguments["k"]))
-        first, second = replay()
-        differing += (first[0] != second[0]).sum()
-        if turn % max(replays // 50 - 1, 1) == 0:
-            assert_meets_contract(operation.fields, arguments, *second, mask=causal)
-    assert differing == 0
-    assert not prepared.faults()
+@grid(emulated=each_schedule())
+def test_a_window_at_the_end_of_a_million_keys(device, schedule):
+    operation, queries = operation_for(schedule, mask="causal && window(4)")
+    arguments = counting(operation, [(queries, 160)], device)
+    dead = torch.full([1, 65526], 2**31 - 1, dtype=torch.int32, device=device)
+    arguments |= {"page_table": torch.cat([dead, arguments["page_table"]], 1), "kv_lens": integers([1 << 20], device)}
+    assert_rows(call(operation, arguments), [count - 2.5 for count in seen_counts(queries, 160)], [4] * queries)

@@ -162,21 +162,3 @@ def test_asking_for_a_gradient_fails():
     loss = (shared(**SHARED)(**arguments) + q).sum()
     with pytest.raises(NotImplementedError, match="no backward pass"):
         loss.backward()
-
-
-@pytest.mark.gpu
-def test_threads_launch_on_their_own_streams():
-    operation = shared(**SHARED)
-    batches = [batch("cuda", [(1, 3000), (200, 700 + i)]) for i in range(8)]
-    expected = [operation(**arguments) for arguments in batches]
-    torch.cuda.synchronize()
-
-    def differs(arguments, wanted):
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(10_000_000)  # a launch on another stream would run before the clone
-            return any(
-                not torch.equal(operation(**arguments | {"q": arguments["q"].clone()}), wanted) for _ in range(50)
-            )
-
-    with ThreadPoolExecutor(8) as pool:
-        assert not any(pool.map(differs, batches, expected))

@@ -22,8 +22,9 @@ def _read(raw: Tensor, dtype: torch.dtype) -> Tensor:
     return raw.clone(memory_format=torch.contiguous_format).view(dtype).float().double()
 
 
-def _absmax_scale(real: Tensor, largest: float) -> Tensor:
-    return (real.abs().amax(-1, keepdim=True) / largest).clamp_min(_TINY)
+def _absmax_scale(real: Tensor, largest: float, dtype: str = "f16") -> Tensor:
+    least = _TINY if dtype == "f16" else torch.finfo(torch.float32).tiny
+    return (real.abs().amax(-1, keepdim=True) / largest).clamp_min(least)
 
 
 def _saturate(real: Tensor, name: str) -> Tensor:
@@ -64,7 +65,7 @@ class Format:
         return torch.cat(self._encode_packed(real), -1).flatten(real.dim() - 1), None
 
     def _encode_scaled(self, real: Tensor) -> tuple[Tensor, Tensor]:
-        scale = _absmax_scale(real, _LARGEST[self.name]).squeeze(-1)
+        scale = _absmax_scale(real, _LARGEST[self.name], self.scale_dtype).squeeze(-1)
         if self.scaling != "token":
             scale = scale.reshape(-1, real.shape[-2] if self.scaling == "head" else 1).amax(0)
         scale = scale.to(torch_dtype(self.scale_dtype))
@@ -79,7 +80,7 @@ class Format:
             return [_bytes(torch.cat([scale, shift], -1)).flatten(-2), codes[..., ::2] | (codes[..., 1::2] << 4)]
         if self.name == "fp8_mla":
             latent = real[..., :512].unflatten(-1, (4, 128))
-            scale = _absmax_scale(latent, 448)
+            scale = _absmax_scale(latent, 448, "f32")
             parts = _saturate(latent / scale, "fp8_e4m3").flatten(-2), scale.squeeze(-1), real[..., 512:].bfloat16()
             return [_bytes(part) for part in parts]
         blocks = real.unflatten(-1, (-1, 32))
