@@ -19,28 +19,36 @@ void hopper_finish_item(const Hopper *h, Value slot, const Softmax *softmax, con
   Item item = item_read(k, slot);
   Value notes = load_shared(k->b, add(slot, NOTES_AT)),
         *sums = by_rows(k, get_all(k, variables, sum_count), sum_count);
-  for (int r = 0; r < 2; r++, sums += count) {
-    Query query = item_query(k, h->plan, &item, item.kv_head, layout->rows[r]);
-    RowTotals totals = softmax_totals(softmax, r);
-    Value spoiled = row_is_spoiled(k, &item, &query, ne(bit_and(notes, NOTE_SPOILED), 0),
+  Query queries[2];
+  RowTotals totals[2];
+  // Before any store, so that the two never need predicate registers at the same time.
+  for (int r = 0; r < 2; r++) {
+    queries[r] = item_query(k, h->plan, &item, item.kv_head, layout->rows[r]);
+    totals[r] = softmax_totals(softmax, r);
+    Value spoiled = row_is_spoiled(k, &item, &queries[r], ne(bit_and(notes, NOTE_SPOILED), 0),
                                    ne(bit_and(notes, NOTE_BAD_KEYS), 0));
-    Value sum = choose(spoiled, NAN, totals.sum), exists = lt(layout->rows[r], item.rows);
+    totals[r].sum = choose(spoiled, NAN, totals[r].sum);
+  }
+  for (int r = 0; r < 2; r++, sums += count) {
+    const Query *query = &queries[r];
+    Value sum = totals[r].sum, exists = lt(layout->rows[r], item.rows);
     Value leads = both(exists, eq(add(first_column, layout->lane_key), 0)), whole = eq(item.splits, 1);
-    RowResult result = finish_row(k, query.h, totals.top, sum);
-    Value factor = mul(totals.value_factor, choose(whole, result.factor, 1.0));
+    RowResult result = finish_row(k, query->h, totals[r].top, sum);
+    Value factor = mul(totals[r].value_factor, choose(whole, result.factor, 1.0));
     for (int i = 0; i < count; i++)
       sums[i] = mul(sums[i], factor);
     IF (k->b, whole) {
-      Value row = token_address(&k->arguments->out, query.b, query.token, query.h);
+      Value row = token_address(&k->arguments->out, query->b, query->token, query->h);
       store_row(k, exists, step_address(row, first_column, dtype_bytes(fields->out_dtype)), fields->out_dtype,
                 sums, count);
-      store_lse(k, leads, &query, result.lse);
+      store_lse(k, leads, query, result.lse);
     }
     ELSE (k->b) {
       Value row = step_address(slot_address(h->work->queue, &item, item.split), layout->rows[r],
                                part_row_bytes(fields));
       store_row(k, exists, step_address(row, first_column, 4), DTYPE_F32, sums, count);
-      store_global_words(k->b, leads, add(row, part_stats_offset(fields)), 8, ((Value[]){totals.top, sum}));
+      store_global_words(k->b, leads, add(row, part_stats_offset(fields)), 8,
+                         ((Value[]){totals[r].top, sum}));
     }
   }
   ring_release(&h->rings[RING_ITEMS]);
