@@ -39,7 +39,6 @@ typedef struct {
       input_bytes; // tiles of the score's streamed input in flight, and the size of its elements
   int single_tile; // the mask leaves no item more than one
   int ping_pong;
-  int prefetch;         // how many tiles ahead a decode's keys are fetched into L2; 0: they are not
   int overlaps_softmax; // latent: a warpgroup weighs its tile while it adds the other's
 } KernelPlan;
 

@@ -80,12 +80,17 @@ static Part merge_across_lanes(const Kernel *k, Part own, Value distance) {
   return part_of(k, merged);
 }
 
-RowResult finish_row(const Kernel *k, Value head, Value top, Value sum) {
+Value sink_of(const Kernel *k, Value head) {
+  const TensorArgument *sinks = &k->arguments->sinks;
+  return k->fields->sinks
+             ? as_f32(load_global(k->b, ALWAYS, step_address(sinks->base, head, sinks->stride[0])))
+             : const_f32(-INFINITY);
+}
+
+RowResult finish_row(const Kernel *k, Value sink, Value top, Value sum) {
   Builder *b = k->b;
   Value kept = const_f32(1);
   if (k->fields->sinks) {
-    const TensorArgument *sinks = &k->arguments->sinks;
-    Value sink = as_f32(load_global(b, ALWAYS, step_address(sinks->base, head, sinks->stride[0])));
     Value highest = maximum(top, sink);
     kept = exp_of(b, sub(top, highest));
     sum = mad(sum, kept, exp_of(b, sub(sink, highest)));
@@ -102,7 +107,7 @@ void store_lse(const Kernel *k, Value guard, const Query *query, Value lse) {
 }
 
 void store_result(const Kernel *k, Value guard, const Query *query, Value first_column, const Part *part) {
-  RowResult result = finish_row(k, query->h, part->top, part->sum);
+  RowResult result = finish_row(k, sink_of(k, query->h), part->top, part->sum);
   int bytes = dtype_bytes(k->fields->out_dtype);
   Value row =
       step_address(token_address(&k->arguments->out, query->b, query->token, query->h), first_column, bytes);

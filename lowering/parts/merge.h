@@ -34,8 +34,8 @@ typedef struct {
   Value factor; // turns a part's values into `out`
   Value lse;
 } RowResult;
-// Adds the head's sink.
-RowResult finish_row(const Kernel *k, Value head, Value top, Value sum);
+Value sink_of(const Kernel *k, Value head);
+RowResult finish_row(const Kernel *k, Value sink, Value top, Value sum);
 void store_lse(const Kernel *k, Value guard, const Query *query, Value lse);
 void store_result(const Kernel *k, Value guard, const Query *query, Value first_column, const Part *part);
 // Makes every row of the call NaN, with `blocks` blocks.

@@ -27,6 +27,12 @@ Ring ring_open(const Kernel *k, Value slots, int slot_bytes, Value barriers, int
   return (Ring){k, slots, barriers, stages, slot_bytes, new_var(k->b, const_i32(0))};
 }
 
+Ring ring_other_side(const Ring *ring) {
+  Ring other = *ring;
+  other.cursor = new_var(ring->k->b, const_i32(0));
+  return other;
+}
+
 void ring_init(const Ring *ring, int filling_warps, int using_warps) {
   for (int i = 0; i < 2 * ring->stages; i++)
     hw(ring->k->b, MBARRIER_INIT,
@@ -42,8 +48,10 @@ Value ring_await_vacant(const Ring *ring) { return await(ring, VACANT); }
 
 void ring_fill(const Ring *ring) { arrive(ring, FULL); }
 
+void ring_include_copies(const Ring *ring) { hw(ring->k->b, COPY_ARRIVE, .in = {barrier_of(ring, FULL)}); }
+
 void ring_fill_after_copies(const Ring *ring) {
-  hw(ring->k->b, COPY_ARRIVE, .in = {barrier_of(ring, FULL)});
+  ring_include_copies(ring);
   arrive(ring, FULL);
 }
 
@@ -60,3 +68,15 @@ Value ring_expect(const Ring *ring, Value bytes) {
 Value ring_await_full(const Ring *ring) { return await(ring, FULL); }
 
 void ring_release(const Ring *ring) { arrive(ring, VACANT); }
+
+void ring_receive(const Ring *ring) {
+  await(ring, FULL);
+  advance(ring);
+}
+
+void ring_meet(const Ring *ring) {
+  Value cursor = get(ring->cursor);
+  ring_fill(ring);
+  set(ring->cursor, cursor);
+  ring_receive(ring);
+}

@@ -16,9 +16,7 @@ Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, 
   for (int r = 0; r < layout->row_count; r++) {
     Query *query = &softmax.queries[r];
     *query = item_query(k, plan, item, kv_head, layout->rows[r]);
-    if (k->fields->sinks) // for finish_row, when nothing is left to hide a miss behind
-      hw(k->b, PREFETCH,
-         .in = {step_address(k->arguments->sinks.base, query->h, k->arguments->sinks.stride[0])});
+    softmax.sinks[r] = sink_of(k, query->h);
     softmax.score_rows[r] = score_row(k->hooks, query, scale);
     if (masks_by_ranges(k))
       query_key_ranges(k, item, query, softmax.ranges[r]);
@@ -164,9 +162,13 @@ static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const 
   Builder *b = k->b;
   int rows = softmax->layout->row_count;
   double to_powers = softmax->tops_are_natural ? M_LOG2E : 1;
+  // Where V has no scales to take that part of f16's range, small weights get it.
+  bool lifts =
+      !facts->value_scales && format_info(side_of(k->fields, SIDE_V).format.kind)->operand == OPERAND_F16;
+  double lift = lifts * SCALE_BITS / to_powers, headroom = HEADROOM / to_powers + lift;
   Value outgrown = const_bool(false), *tops = get_all(k, softmax->tops, rows), largest_scale = const_f32(0);
   for (int r = 0; r < rows; r++)
-    outgrown = either(outgrown, ge(highest[r], add(tops[r], HEADROOM / to_powers)));
+    outgrown = either(outgrown, ge(highest[r], add(tops[r], headroom)));
   if (facts->value_scales) {
     for (int i = 0; i < softmax->layout->key_count; i++)
       largest_scale = maximum(largest_scale, absolute(facts->value_scales[i]));
@@ -182,7 +184,7 @@ static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const 
     }
     for (int r = 0; r < rows; r++) {
       Value top = across_peers(softmax, ARITH_MAX, highest[r]);
-      top = choose(gt(top, add(tops[r], HEADROOM / to_powers)), top, tops[r]);
+      top = choose(gt(top, add(tops[r], headroom)), sub(top, lift), tops[r]);
       set(factors[r], mul(move_top(softmax, r, top), for_scales));
     }
     if (!softmax->tops_are_natural)

@@ -23,6 +23,7 @@ typedef struct {
   Query queries[MAX_THREAD_ROWS];
   RowTerms *score_rows[MAX_THREAD_ROWS], *mask_rows[MAX_THREAD_ROWS];
   KeyRange ranges[MAX_THREAD_ROWS][MAX_KEY_RANGES];
+  Value sinks[MAX_THREAD_ROWS]; // for finish_row: read early, since nothing hides a miss then
   RandomStream random;
   Var *tops, *sums;
   Var value_power; // a power of two at least half of every V scale so far

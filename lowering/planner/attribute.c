@@ -9,33 +9,14 @@ typedef struct {
 
 #define KERNEL(field) {#field, offsetof(KernelPlan, field)}
 #define LINE(field) {#field, offsetof(LinePlan, field)}
-static const PlanField kernel_fields[] = {KERNEL(rows),
-                                          KERNEL(keys),
-                                          KERNEL(key_step),
-                                          KERNEL(stages),
-                                          KERNEL(threads),
-                                          KERNEL(blocks_per_sm),
-                                          KERNEL(shared_bytes),
-                                          KERNEL(merges_apart),
-                                          KERNEL(summaries),
-                                          KERNEL(warp_rows),
-                                          KERNEL(team_warps),
-                                          KERNEL(teams),
-                                          KERNEL(gang),
-                                          KERNEL(shared_queries),
-                                          KERNEL(consumers),
-                                          KERNEL(query_stages),
-                                          KERNEL(box_rows),
-                                          KERNEL(ping_pong),
-                                          KERNEL(prefetch),
-                                          KERNEL(overlaps_softmax),
-                                          KERNEL(producer_registers),
-                                          KERNEL(resident),
-                                          KERNEL(prefetches),
-                                          KERNEL(input_stages),
-                                          KERNEL(input_bytes),
-                                          KERNEL(single_tile),
-                                          KERNEL(least_piece)};
+static const PlanField kernel_fields[] = {
+    KERNEL(rows),        KERNEL(keys),           KERNEL(key_step),         KERNEL(stages),
+    KERNEL(threads),     KERNEL(blocks_per_sm),  KERNEL(shared_bytes),     KERNEL(merges_apart),
+    KERNEL(summaries),   KERNEL(warp_rows),      KERNEL(team_warps),       KERNEL(teams),
+    KERNEL(gang),        KERNEL(shared_queries), KERNEL(consumers),        KERNEL(query_stages),
+    KERNEL(box_rows),    KERNEL(ping_pong),      KERNEL(overlaps_softmax), KERNEL(producer_registers),
+    KERNEL(resident),    KERNEL(prefetches),     KERNEL(input_stages),     KERNEL(input_bytes),
+    KERNEL(single_tile), KERNEL(least_piece)};
 static const PlanField line_fields[] = {
     LINE(item_steps), LINE(least_share), LINE(least_piece), LINE(steps_per_gang), LINE(most_splits),
     LINE(even_slack), LINE(gang_part),   LINE(whole_keys),  LINE(sm_bytes),       LINE(sm_flops)};

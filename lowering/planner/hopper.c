@@ -31,7 +31,9 @@ static int band_keys(const Planner *p, const KernelPlan *plan, int key_step) {
 int choose_box_rows(const Planner *p, const KernelPlan *plan) {
   const Fields *fields = p->fields;
   int box = fields->page_size ? greatest_common_divisor(fields->page_size, plan->key_step) : plan->keys;
-  bool possible = box % 8 == 0 && !hopper_widens(fields) && !fields->topk;
+  bool aligned = fields->head_dim % VECTOR_BYTES == 0 && fields->value_dim % VECTOR_BYTES == 0;
+  bool possible = box % 8 == 0 && !fields->topk &&
+                  (!hopper_widens(fields) || (plan->schedule == SCHEDULE_HOPPER && aligned));
   return chosen(p->choices, "prefill", "bulk", FLAG, true) && possible ? box : 0;
 }
 

@@ -55,8 +55,6 @@ bool plan_latent(const Planner *p, KernelPlan *plan) {
   plan->overlaps_softmax = chosen(choices, "prefill", "overlaps_softmax", FLAG, pressure == 0);
   plan->producer_registers = chosen(choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
                                     88 - 16 * int_max(pressure - 1, 0));
-  if (!hopper_widens(fields))
-    plan->prefetch = chosen(choices, "prefill", "prefetch", (Allowed){0, 4, 1}, pressure < 2);
   plan->box_rows = choose_box_rows(p, plan);
   plan->shared_bytes = latent_shared_bytes(fields, plan);
   return fits_shared_memory(p, plan);

@@ -3,7 +3,7 @@
 #include "lowering/parts/input_stream.h"
 #include "lowering/parts/warpgroup_products.h"
 
-enum { ITEM_STAGES = 3, SM_REGISTERS = 65536, STORED_STAGES = 2 };
+enum { ITEM_STAGES = 3, SM_REGISTERS = 65536, STORED_STAGES = 2, SWIZZLE_PERIOD = 8 * LINE_BYTES };
 
 bool hopper_widens(const Fields *fields) {
   return format_info(fields->k_format.kind)->unpack || format_info(fields->v_format.kind)->unpack;
@@ -37,17 +37,27 @@ void hopper_place_rest(HopperMemory *memory, const KernelPlan *plan) {
   }
 }
 
+static void place_stored(HopperMemory *memory, const Fields *fields, const KernelPlan *plan, Side s) {
+  StageSide *side = &memory->stored[s];
+  *side = side_of(fields, s);
+  Storage storage = format_storage(fields, side->format, side->dim);
+  int size = 0;
+  side->rows = storage.alignment == VECTOR_BYTES
+                   ? slab_plane(&size, plan->keys, storage.row_bytes)
+                   : dense_plane(&size, plan->keys, storage.row_bytes, SECTOR_BYTES);
+  if (has_token_scales(fields, s))
+    side->scales = scalar_plane(&size, plan->keys, storage.scale_bytes);
+  place_ring(memory, RING_STORED_KEYS + s, int_round_up(size, SWIZZLE_PERIOD), STORED_STAGES);
+}
+
 static HopperMemory hopper_memory(const Fields *fields, const KernelPlan *plan) {
   HopperMemory memory = {.sides = {side_of(fields, SIDE_K), side_of(fields, SIDE_V)}};
   hopper_place_tiles(&memory, fields, plan);
   for (Side s = 0; s < SIDE_COUNT; s++)
     if (has_token_scales(fields, s))
       memory.sides[s].scales = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
-  if (hopper_widens(fields)) {
-    memory.stored = stage_layout(fields, plan->keys);
-    memory.stored_at = memory.bytes;
-    memory.bytes += STORED_STAGES * memory.stored.bytes;
-  }
+  for (Side s = 0; s < SIDE_COUNT && hopper_widens(fields); s++)
+    place_stored(&memory, fields, plan, s);
   if (plan->input_stages) {
     memory.inputs = memory.bytes;
     memory.warp_input_bytes = plan->input_stages * input_stream_tile_bytes(plan->input_bytes, plan->keys);
@@ -87,13 +97,23 @@ void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles) {
     h.rings[name] = ring_open(k, add(k->shared, h.memory.rings[name].offset), h.memory.rings[name].slot_bytes,
                               add(k->shared, h.memory.rings[name].barriers), h.memory.rings[name].stages);
   for (RingName name = 0; name < RING_COUNT; name++)
-    h.rings[name].every_lane = name < RING_KEYS || memory.scale_slot_bytes || hopper_widens(k->fields);
+    h.rings[name].every_lane =
+        (name != RING_KEYS && name != RING_VALUES) || memory.scale_slot_bytes || roles.load_tile;
   IF (k->b, eq(k->thread, 0)) {
+    int side_warps = group_warps * roles.groups_per_slot, consumer_warps = group_warps * plan->consumers;
+    const int fillers_and_users[RING_COUNT][2] = {
+        [RING_ITEMS] = {1, k->threads / WARP},
+        [RING_QUERIES] = {loading_warps, consumer_warps},
+        [RING_KEYS] = {loading_warps, side_warps},
+        [RING_VALUES] = {loading_warps, side_warps},
+        [RING_STORED_KEYS] = {loading_warps, loading_warps},
+        [RING_STORED_VALUES] = {loading_warps, loading_warps},
+        [RING_FROM_LEADER] = {group_warps, group_warps},
+        [RING_FROM_FOLLOWER] = {group_warps, group_warps},
+        [RING_MEETING] = {consumer_warps, consumer_warps},
+    };
     for (RingName name = 0; name < RING_COUNT; name++)
-      ring_init(&h.rings[name], name == RING_ITEMS ? 1 : loading_warps,
-                name == RING_ITEMS
-                    ? k->threads / WARP
-                    : group_warps * (name == RING_QUERIES ? plan->consumers : roles.groups_per_slot));
+      ring_init(&h.rings[name], fillers_and_users[name][0], fillers_and_users[name][1]);
     hw(k->b, FENCE_ASYNC, .imm = {0});
   }
   sync_threads(k->b, 0, k->threads);

@@ -1,5 +1,5 @@
 // What the two sides of the Hopper schedule share. The first warpgroup only loads; each of the others
-// multiplies 64 query rows. They meet at four rings. The latent schedule has other multipliers in the same
+// multiplies 64 query rows. They meet at rings. The latent schedule has other multipliers in the same
 // frame.
 #pragma once
 
@@ -9,8 +9,21 @@
 #include "lowering/scheduler/key_tiles.h"
 #include "lowering/schedules/schedules.h"
 
-typedef enum { RING_ITEMS, RING_QUERIES, RING_KEYS, RING_VALUES, RING_COUNT } RingName;
-enum { PRODUCER_BARRIER = 1, FIRST_CONSUMER_BARRIER = 2 };
+typedef enum {
+  RING_ITEMS,
+  RING_QUERIES,
+  RING_KEYS,
+  RING_VALUES,
+  // An 8-bit cache lands in these, which the loaders themselves empty.
+  RING_STORED_KEYS,
+  RING_STORED_VALUES,
+  // Only signals, between the latent schedule's consumers. racecheck does not follow named barriers there.
+  RING_FROM_LEADER,
+  RING_FROM_FOLLOWER,
+  RING_MEETING,
+  RING_COUNT
+} RingName;
+enum { FIRST_CONSUMER_BARRIER = 1 };
 // After each item, a word in which the producer sets these.
 enum { NOTES_AT = ITEM_MAX_BYTES, NOTE_SPOILED = 1, NOTE_BAD_KEYS = 2 };
 
@@ -18,10 +31,9 @@ typedef struct {
   Plane queries;
   StageSide sides[SIDE_COUNT]; // as 16-bit tiles. The f32 token scales of both lie beside K's slot
   int scales, scale_slot_bytes;
-  Plane selected; // with `topk`, each key's index, beside the scales
-  int exchange;   // between the latent schedule's consumers
-  Stage stored;   // where an 8-bit cache lands before it is widened
-  int stored_at;
+  Plane selected;               // with `topk`, each key's index, beside the scales
+  int exchange;                 // between the latent schedule's consumers
+  StageSide stored[SIDE_COUNT]; // an 8-bit cache, before it is widened
   int inputs, warp_input_bytes; // each consumer warp's stream of the score's input
   struct {
     int offset, slot_bytes, stages, barriers;
@@ -62,6 +74,9 @@ KeyTile hopper_tile(const Hopper *h, const Item *item, Value step);
 Value scales_slot(const Hopper *h);
 
 void hopper_produce(const Hopper *h, TileLoader load_tile);
+// Widens the oldest stored tile into the rings of keys and values. The cursors are those that empty the
+// stored rings.
+void hopper_widen(const Hopper *h, const Ring stored[SIDE_COUNT]);
 // While the loader holds K's slot.
 void hopper_note_selected(const Hopper *h, const TileKeys *tile);
 

@@ -33,7 +33,7 @@ void hopper_finish_item(const Hopper *h, Value slot, const Softmax *softmax, con
     const Query *query = &queries[r];
     Value sum = totals[r].sum, exists = lt(layout->rows[r], item.rows);
     Value leads = both(exists, eq(add(first_column, layout->lane_key), 0)), whole = eq(item.splits, 1);
-    RowResult result = finish_row(k, query->h, totals[r].top, sum);
+    RowResult result = finish_row(k, softmax->sinks[r], totals[r].top, sum);
     Value factor = mul(totals[r].value_factor, choose(whole, result.factor, 1.0));
     for (int i = 0; i < count; i++)
       sums[i] = mul(sums[i], factor);

@@ -1,12 +1,9 @@
 // The Hopper schedule's loading warpgroup.
-#include "lowering/parts/numbers.h"
 #include "lowering/parts/queries.h"
 #include "lowering/scheduler/key_tiles.h"
 #include "lowering/schedules/hopper.h"
 
-enum { WARPS = WARPGROUP / WARP, CLAIM_AHEAD = 3 };
-// With more queries than this, a sequence's keys are mostly in L2 already.
-enum { COLD_QUERIES = 16 };
+enum { CLAIM_AHEAD = 3 };
 
 typedef struct {
   const Hopper *h;
@@ -17,7 +14,15 @@ typedef struct {
   Item item;
   KeyFinder finder;
   TileLoader load_tile;
+  // Where the cache lands: as tiles to multiply, or to be widened
+  bool widens;
+  const StageSide *sides;
+  const Ring *rings;
+  Ring emptying[SIDE_COUNT];
 } Producer;
+
+static int loading_warps(const Producer *p) { return p->crew.threads / WARP; }
+static int element_bytes(const StageSide *side) { return side->rows.row_bytes / side->elements; }
 
 // From the side's first element.
 static CacheTensor source_of(const Hopper *h, Side side) {
@@ -26,7 +31,9 @@ static CacheTensor source_of(const Hopper *h, Side side) {
   return tensor;
 }
 
-static Value tensor_map_of(const Hopper *h, Side side) {
+static Value tensor_map_of(const Producer *p, Side side) {
+  const Hopper *h = p->h;
+  int bytes = element_bytes(&p->sides[side]);
   const Arguments *a = h->k->arguments;
   CacheTensor source = source_of(h, side), *tensor = &source;
   // A map cannot be empty. Nothing is read from an empty cache.
@@ -35,12 +42,12 @@ static Value tensor_map_of(const Hopper *h, Side side) {
   return launch_tensor_map(
       h->k->operation->host,
       (TensorMap){.base = choose(empty, h->k->operation->fault_word, tensor->base),
-                  .element_bytes = 2,
+                  .element_bytes = bytes,
                   .rank = 4,
                   .extent = {const_i64(h->memory.sides[side].elements), to_i64(maximum(a->block_rows, 1)),
                              const_i64(h->k->fields->kv_heads), to_i64(maximum(blocks, 1))},
-                  .stride = {const_i64(2), tensor->row_stride, tensor->head_stride, tensor->block_stride},
-                  .box = {SLAB_ELEMENTS, h->plan->box_rows, 1, 1},
+                  .stride = {const_i64(bytes), tensor->row_stride, tensor->head_stride, tensor->block_stride},
+                  .box = {LINE_BYTES / bytes, h->plan->box_rows, 1, 1},
                   .swizzle_bytes = LINE_BYTES,
                   .l2_promotion_bytes = LINE_BYTES});
 }
@@ -54,21 +61,21 @@ static Value tile_is_bulk(const Hopper *h, const Item *item, Value origin) {
 // The warps share the tile's boxes evenly, or if there are few of them, the first takes all.
 static void copy_in_bulk(const Producer *p, Side side, Value at, const TileKeys *tile) {
   const Kernel *k = p->k;
-  const Plane *plane = &p->h->memory.sides[side].rows;
-  int box_rows = p->h->plan->box_rows, boxes = plane->rows / box_rows,
+  const Plane *plane = &p->sides[side].rows;
+  int warps = loading_warps(p), box_rows = p->h->plan->box_rows, boxes = plane->rows / box_rows,
       slabs = int_ceil_div(plane->row_bytes, LINE_BYTES);
-  Value own_boxes = add(to_i32(lt(k->warp, boxes % WARPS)), boxes / WARPS);
-  Value barrier = ring_expect(&p->h->rings[RING_KEYS + side], mul(own_boxes, box_rows * slabs * LINE_BYTES));
+  Value own_boxes = add(to_i32(lt(k->warp, boxes % warps)), boxes / warps);
+  Value barrier = ring_expect(&p->rings[side], mul(own_boxes, box_rows * slabs * LINE_BYTES));
   Value policy = hw(k->b, CACHE_POLICY, .imm = {EVICT_NORMAL});
-  for (int first = 0; first < boxes; first += WARPS) {
+  for (int first = 0; first < boxes; first += warps) {
     Value box = add(k->warp, first);
-    IF (k->b, first + WARPS <= boxes ? ALWAYS : lt(box, boxes)) {
+    IF (k->b, first + warps <= boxes ? ALWAYS : lt(box, boxes)) {
       CacheRow row =
-          tile_row(tile, first * box_rows, int_min(WARPS, boxes - first) * box_rows, mul(k->warp, box_rows));
+          tile_row(tile, first * box_rows, int_min(warps, boxes - first) * box_rows, mul(k->warp, box_rows));
       Value coordinates[4] = {const_i32(0), row.row, p->item.kv_head, row.block};
       IF (k->b, hw(k->b, ELECT, .imm = {0}))
         for (int slab = 0; slab < slabs; slab++) {
-          coordinates[0] = const_i32(slab * SLAB_ELEMENTS);
+          coordinates[0] = const_i32(slab * LINE_BYTES / element_bytes(&p->sides[side]));
           Value to = add(mad(box, box_rows * LINE_BYTES, at), slab * plane->rows * LINE_BYTES);
           hw(k->b, TENSOR_LOAD, .in = {to, p->maps[side], barrier, policy}, .rest = coordinates,
              .rest_count = 4, .imm = {4});
@@ -98,26 +105,6 @@ static TileKeys take_step(const Producer *p, Value step) {
   return tile;
 }
 
-// Where only a pair of tiles fits in shared memory, too few bytes are on their way from DRAM. The loader has
-// time to spare while the pair is in use, and has L2 fetch another.
-static void prefetch_pair(const Producer *p, Value first_step) {
-  const Kernel *k = p->k;
-  int keys = p->h->plan->keys, rows = keys / WARPS;
-  int bytes = format_storage(k->fields, k->fields->k_format, k->fields->head_dim).row_bytes;
-  KeyFinder scouts[2];
-  for (int i = 0; i < 2; i++) {
-    scouts[i] = key_finder_open(k, p->h->plan, &p->item);
-    key_finder_request(&scouts[i], has_step(p, add(first_step, i)), origin_of(p, add(first_step, i)),
-                       CACHING_PLAIN);
-  }
-  for (int i = 0; i < 2; i++) {
-    TileKeys tile = key_finder_take(&scouts[i]);
-    CacheRow row = tile_row(&tile, 0, keys, mad(k->warp, rows, modulo(k->lane, rows)));
-    hw(k->b, BULK_PREFETCH, .in = {cache_address(&k->arguments->k, row, p->item.kv_head), const_i32(bytes)},
-       .when = GUARD(both(row.live, lt(k->lane, rows))));
-  }
-}
-
 void hopper_note_selected(const Hopper *h, const TileKeys *tile) {
   selected_copy(h->k, add(scales_slot(h), h->memory.selected.offset), h->k->thread, tile);
 }
@@ -126,97 +113,22 @@ static void copy_step(const Producer *p, Value step) {
   const Kernel *k = p->k;
   TileKeys tile = take_step(p, step);
   for (Side side = 0; side < SIDE_COUNT; side++) {
-    const Ring *ring = &p->h->rings[RING_KEYS + side];
+    const Ring *ring = &p->rings[side];
     Value at = ring_await_vacant(ring);
     CacheTensor source = source_of(p->h, side);
     if (side == SIDE_K)
       hopper_note_selected(p->h, &tile);
+    if (p->widens && p->sides[side].scales.bytes) {
+      cache_copy(k, &p->sides[side].scales, at, p->crew, &tile, side_scales(k, side), p->item.kv_head);
+      ring_include_copies(ring);
+    }
     IF (k->b, tile_is_bulk(p->h, &p->item, tile.origin))
       if (p->h->plan->box_rows)
         copy_in_bulk(p, side, at, &tile);
     ELSE (k->b) {
-      cache_copy(k, &p->h->memory.sides[side].rows, at, p->crew, &tile, &source, p->item.kv_head);
+      cache_copy(k, &p->sides[side].rows, at, p->crew, &tile, &source, p->item.kv_head);
       ring_fill_after_copies(ring);
     }
-  }
-}
-
-// An 8-bit cache
-
-static Value stored_stage(const Producer *p, Value step) {
-  return mad(bit_and(step, 1), p->h->memory.stored.bytes, add(p->k->shared, p->h->memory.stored_at));
-}
-
-static void copy_stored_step(const Producer *p, Value step) {
-  IF (p->k->b, lt(step, item_tiles(&p->item))) {
-    TileKeys tile = take_step(p, step);
-    stage_copy(p->k, &p->h->memory.stored, stored_stage(p, step), p->crew, &tile, p->item.kv_head);
-  }
-  copy_commit(p->k->b);
-}
-
-// Eight elements become 16 bytes.
-static void widen_piece(const Kernel *k, const FormatInfo *info, Value *words) {
-  Value bytes[2] = {words[0], words[1]};
-  for (int i = 0; i < 2 && info->unpack; i++)
-    format_widen(k->b, k->operation->target, info, bytes[i], words + 2 * i);
-}
-
-// A few rows' loads go first, since ptxas will not move one above a store.
-static void widen_rows(const Producer *p, Side side, Value from, Value to) {
-  enum { LANES = LINE_BYTES / VECTOR_BYTES, IN_FLIGHT = 8 };
-  int rows_at_once = p->crew.threads / LANES;
-  const Kernel *k = p->k;
-  const StageSide *stored = &p->h->memory.stored.sides[side];
-  const FormatInfo *info = format_info(stored->format.kind);
-  const Plane *plane = &p->h->memory.sides[side].rows;
-  int slabs = int_ceil_div(plane->pieces, LANES), passes = IN_FLIGHT / slabs * 8 / info->bits;
-  while (plane->rows % (passes * rows_at_once))
-    passes--;
-  // Rows four apart lie in opposite halves of the banks, so a half-warp reads two such.
-  Value eighth = divide(k->thread, LANES), piece = modulo(k->thread, LANES);
-  Value row = add(mad(modulo(eighth, 2), 4, modulo(divide(eighth, 2), 4)), bit_and(eighth, -8));
-  FOR (k->b, first, 0, plane->rows, passes * rows_at_once) {
-    Value words[IN_FLIGHT][4], inside[IN_FLIGHT], source = mad(first, stored->rows.pitch, from);
-    for (int i = 0; i < passes * slabs; i++) {
-      int left = plane->pieces - i % slabs * LANES;
-      inside[i] = left < LANES ? lt(piece, left) : ALWAYS;
-      Value address = plane_address_past(k, &stored->rows, source, row, mul(piece, info->bits),
-                                         i / slabs * rows_at_once, i % slabs * LANES * info->bits);
-      load_shared_words(k->b, inside[i], address, info->bits, words[i]);
-    }
-    for (int i = 0; i < passes * slabs; i++) {
-      widen_piece(k, info, words[i]);
-      Value address = plane_address_past(k, plane, mad(first, LINE_BYTES, to), row, mul(piece, VECTOR_BYTES),
-                                         i / slabs * rows_at_once, i % slabs * LINE_BYTES);
-      store_shared_words(k->b, inside[i], address, VECTOR_BYTES, words[i]);
-    }
-  }
-}
-
-static void widen_scales(const Producer *p, Value from) {
-  const Kernel *k = p->k;
-  const HopperMemory *memory = &p->h->memory;
-  for (Side side = 0; side < SIDE_COUNT; side++)
-    if (memory->sides[side].scales.bytes)
-      FOR (k->b, key, k->thread, p->h->plan->keys, p->crew.threads)
-        store_shared(k->b, ALWAYS,
-                     plane_address(k, &memory->sides[side].scales, scales_slot(p->h), key, const_i32(0)),
-                     *token_scales(k, &memory->stored.sides[side], from, key, (int[]){0}, 1));
-}
-
-static void widen_step(const Producer *p, Value step) {
-  Builder *b = p->k->b;
-  copy_wait(b, 0);
-  sync_threads(b, PRODUCER_BARRIER, p->crew.threads);
-  copy_stored_step(p, add(step, 1));
-  for (Side side = 0; side < SIDE_COUNT; side++) {
-    const Ring *ring = &p->h->rings[RING_KEYS + side];
-    widen_rows(p, side, stored_stage(p, step), ring_await_vacant(ring));
-    if (side == SIDE_K)
-      widen_scales(p, stored_stage(p, step));
-    hw(b, FENCE_ASYNC, .imm = {0});
-    ring_fill(ring);
   }
 }
 
@@ -224,7 +136,6 @@ static void load_item(Producer *p) {
   const Hopper *h = p->h;
   const Kernel *k = p->k;
   Builder *b = k->b;
-  bool widens = hopper_widens(k->fields) && !p->load_tile;
   Value has_cursor = eq(k->warp, 0), tiles = item_tiles(&p->item);
   p->finder = key_finder_open(k, h->plan, &p->item);
   work_await_inputs(h->work);
@@ -233,22 +144,17 @@ static void load_item(Producer *p) {
   request_step(p, const_i32(0));
   IF (b, has_cursor)
     work_begin(h->work, le(tiles, CLAIM_AHEAD + 1));
+  // Behind the copies, these loads would wait for all of them.
+  IF (b, eq(k->warp, loading_warps(p) - 1))
+    atomic_shared(b, ATOMIC_OR, item_is_spoiled(k, &p->item), add(p->slot, NOTES_AT), NOTE_SPOILED);
   Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
+  p->item = item_read(k, p->slot);
   queries_copy(k, &(QueryRows){&h->memory.queries, at, h->plan, &p->item, p->item.kv_head, const_i32(0)},
                p->crew);
-  IF (b, eq(k->warp, WARPS - 1)) {
-    Item item = item_read(k, p->slot);
-    atomic_shared(b, ATOMIC_OR, item_is_spoiled(k, &item), add(p->slot, NOTES_AT), NOTE_SPOILED);
-  }
   ring_fill_after_copies(&h->rings[RING_QUERIES]);
-  if (widens) {
-    sync_threads(b, PRODUCER_BARRIER, p->crew.threads);
-    p->item = item_read(k, p->slot);
-    copy_stored_step(p, const_i32(0));
-  }
   // The later the next item is claimed, the better the balance; this is just early enough.
   Value claim_at = maximum(sub(tiles, CLAIM_AHEAD), 0);
-  FOR (b, step, 0, maximum(tiles, 1), 1) {
+  FOR (b, step, 0, maximum(add(tiles, (int)p->widens), 1), 1) {
     IF (b, both(has_cursor, eq(step, claim_at)))
       work_claim(h->work);
     IF (b, lt(step, tiles)) {
@@ -257,14 +163,12 @@ static void load_item(Producer *p) {
         TileKeys tile = take_step(p, step);
         p->load_tile(h, &tile, p->item.kv_head, step, eq(add(step, 1), tiles));
       } else {
-        (widens ? widen_step : copy_step)(p, step);
-      }
-      if (h->plan->prefetch) {
-        Value first = add(step, h->plan->prefetch), cold = vote_any(b, le(p->item.q_len, COLD_QUERIES));
-        IF (b, both(both(ne(bit_and(step, 1), 0), lt(first, tiles)), cold))
-          prefetch_pair(p, first);
+        copy_step(p, step);
       }
     }
+    if (p->widens)
+      IF (b, gt(step, 0))
+        hopper_widen(h, p->emptying);
   }
   IF (b, has_cursor)
     work_fetch(h->work);
@@ -275,13 +179,17 @@ void hopper_produce(const Hopper *h, TileLoader load_tile) {
   Builder *b = k->b;
   Producer p = {
       .h = h, .k = k, .crew = {k->thread, loading_threads(h->plan), .frugal = true}, .load_tile = load_tile};
+  p.widens = hopper_widens(k->fields) && !load_tile;
+  p.sides = p.widens ? h->memory.stored : h->memory.sides;
+  p.rings = &h->rings[p.widens ? RING_STORED_KEYS : RING_KEYS];
+  for (Side side = 0; side < SIDE_COUNT; side++)
+    p.emptying[side] = ring_other_side(&p.rings[side]);
   for (Side side = 0; side < SIDE_COUNT && h->plan->box_rows; side++) {
-    p.maps[side] = materialize(b, tensor_map_of(h, side));
+    p.maps[side] = materialize(b, tensor_map_of(&p, side));
     hw(b, TENSOR_MAP_PREFETCH, .in = {p.maps[side]}, .when = GUARD(eq(k->thread, 0)));
   }
   const Ring *items = &h->rings[RING_ITEMS];
-  Ring publishing = *items;
-  publishing.cursor = new_var(b, const_i32(0));
+  Ring publishing = ring_other_side(items);
   IF (b, eq(k->warp, 0))
     work_start(h->work);
   LOOP (b) {

@@ -36,6 +36,8 @@ static HopperMemory latent_memory(const Fields *fields, const KernelPlan *plan) 
     memory.selected = scalar_plane(&memory.scale_slot_bytes, plan->keys, 4);
   memory.exchange = memory.bytes;
   memory.bytes += EXCHANGE_BYTES;
+  for (RingName name = RING_FROM_LEADER; name <= RING_MEETING; name++)
+    memory.rings[name].stages = 1;
   hopper_place_rest(&memory, plan);
   return memory;
 }

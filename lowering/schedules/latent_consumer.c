@@ -10,7 +10,6 @@
 
 enum { LEADER, FOLLOWER };
 enum { WEIGHT_WORDS = LATENT_KEYS / 4, GROUP_WARPS = WARPGROUP / WARP };
-enum { BOTH_BARRIER = FIRST_CONSUMER_BARRIER, FIRST_HANDOVER_BARRIER };
 
 typedef struct {
   Hopper h; // the rings of both parts follow one cursor
@@ -29,14 +28,10 @@ typedef struct {
 
 static int sum_count(const Consumer *c) { return c->k->fields->value_dim / 4; }
 
-static void sync_both(const Consumer *c) { sync_threads(c->k->b, BOTH_BARRIER, 2 * WARPGROUP); }
+static void sync_both(const Consumer *c) { ring_meet(&c->h.rings[RING_MEETING]); }
 
-// Handing over. Threads of the same number hold the same elements, so each warp meets only its counterpart.
+// Handing over. Threads of the same number hold the same elements.
 // They take turns, so whoever writes has read what was there.
-
-static Value handover_barrier(const Consumer *c, int sender) {
-  return mad(c->warp, 2, FIRST_HANDOVER_BARRIER + sender);
-}
 
 static Value weights_address(const Consumer *c, int word) {
   return add(mad(c->thread, VECTOR_BYTES, c->exchange), WEIGHTS_AT + 4 * word * WARPGROUP);
@@ -56,13 +51,13 @@ static void send_weights(const Consumer *c, int sender, const Value *weights) {
   sync_warp(b);
   store_shared_words(b, eq(c->layout.lane_key, 0), references_address(c),
                      softmax->scales_values ? VECTOR_BYTES : 8, references);
-  hw(b, BARRIER_ARRIVE, .in = {handover_barrier(c, sender)}, .imm = {2 * WARP});
+  ring_fill(&c->h.rings[RING_FROM_LEADER + sender]);
 }
 
 static Value *receive_weights(const Consumer *c, int sender, Rescale *rescale) {
   Builder *b = c->k->b;
   Value *weights = NEW_VALUES(c->k, WEIGHT_WORDS), words[4];
-  sync_threads(b, handover_barrier(c, sender), 2 * WARP);
+  ring_receive(&c->h.rings[RING_FROM_LEADER + sender]);
   load_shared_words(b, ALWAYS, references_address(c), VECTOR_BYTES >> !c->softmax.scales_values, words);
   for (int word = 0; word < WEIGHT_WORDS; word += 4)
     load_shared_words(b, ALWAYS, weights_address(c, word), VECTOR_BYTES, weights + word);
