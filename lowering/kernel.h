@@ -16,7 +16,7 @@ typedef struct {
   Plan plan;
   Builder *host;
   Arguments arguments;
-  Value fault_word, summaries; // addresses in the work list
+  Value fault_word, summaries, members; // addresses in the work list
 } Operation;
 
 typedef struct {

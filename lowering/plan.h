@@ -29,6 +29,8 @@ typedef struct {
   int gang;           // the most teams that walk the same keys of neighbouring heads
   int prefetches;     // its first tiles, before the kernel in front has ended
   int shared_queries; // Q's fragments stay in shared memory
+  int shares;         // the kernel also holds the plan for shared prefixes
+  int is_prefix;      // this is that plan: an item's rows are those of a cohort of sequences
 
   // Hopper and latent
   int consumers; // warpgroups that multiply
@@ -57,6 +59,14 @@ typedef struct {
   int sm_bytes, sm_flops;
 } LinePlan;
 
+// When decodes that start with the same pages read them together.
+typedef struct {
+  int least_keys, least_members;
+  int least_saving; // over the whole batch, in steps for each block
+  int step_cost;    // of a cohort, in percent of a decode's step on an SM that memory does not hold up
+  int even_slack;   // in percent: how much longer the call may take so that all cohorts are cut alike
+} SharingPlan;
+
 typedef struct {
   int threads; // of the block that surveys and balances
 } PreparePlan;
@@ -70,6 +80,9 @@ typedef struct {
   KernelPlan kernels[ROLE_COUNT];
   AppendPlan append;
   LinePlan line;
+  KernelPlan prefix;
+  LinePlan prefix_line;
+  SharingPlan sharing;
   int merge_chunks; // of a row, that a merging thread takes
   PreparePlan prepare;
 } Plan;

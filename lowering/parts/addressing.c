@@ -20,11 +20,14 @@ static Value selected_key(const Kernel *k, Value entry, Value place) {
   return choose(lt(place, k->arguments->topk), entry, -1);
 }
 
-Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching) {
+Value table_entry(const Kernel *k, Value sequence, Value wanted, Value index, Caching caching) {
   const TensorArgument *table = &k->arguments->page_table;
-  Value row = step_address(table->base, item->sequence, table->stride[0]);
-  Value entry = step_address(row, divide(key, k->fields->page_size), table->stride[1]);
-  return load_global_words(k->b, wanted, entry, 4, caching, NULL);
+  Value row = step_address(table->base, sequence, table->stride[0]);
+  return load_global_words(k->b, wanted, step_address(row, index, table->stride[1]), 4, caching, NULL);
+}
+
+Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching) {
+  return table_entry(k, item->sequence, wanted, divide(key, k->fields->page_size), caching);
 }
 
 KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *item) {

@@ -29,7 +29,8 @@ typedef struct {
   Value live, block, row;
 } CacheRow;
 
-// The page table's entry for a key of the item's sequence, unchecked.
+// An entry of the page table, unchecked: by its place, or for a key of the item's sequence.
+Value table_entry(const Kernel *k, Value sequence, Value wanted, Value index, Caching caching);
 Value page_of(const Kernel *k, const Item *item, Value wanted, Value key, Caching caching);
 
 KeyFinder key_finder_open(const Kernel *k, const KernelPlan *plan, const Item *item);

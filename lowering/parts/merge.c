@@ -137,7 +137,7 @@ void spoil_all_results(const Kernel *k, Value blocks) {
 
 // An item's parts
 
-static Value gang_log2(const KernelPlan *plan, const Item *item) {
+Value gang_log2(const KernelPlan *plan, const Item *item) {
   return plan->gang > 1 ? sub(__builtin_ctz((unsigned)plan->teams), item->lanes_log2) : const_i32(0);
 }
 
@@ -146,26 +146,35 @@ Value slot_address(const Queue *queue, const Item *item, Value split) {
 }
 
 ItemParts split_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item) {
-  Value head_stride = const_i32(part_row_bytes(k->fields));
+  Value head_stride = const_i32(part_row_bytes(k->fields)),
+        row_stride = shl(head_stride, gang_log2(plan, item));
   return (ItemParts){.count = item->splits,
                      .address = slot_address(queue, item, const_i32(0)),
                      .part_stride = queue->slot_bytes,
-                     .row_stride = shl(head_stride, gang_log2(plan, item)),
+                     .row_stride = row_stride,
                      .head_stride = head_stride,
                      .last = ALWAYS,
+                     .kept = slot_address(queue, item, item->split),
+                     .kept_row_stride = row_stride,
+                     .kept_head_stride = head_stride,
                      .spoiled = const_bool(false),
                      .met_bad_keys = const_bool(false)};
 }
 
 typedef struct {
   const Kernel *k;
-  Value row, stride, first_column;
+  RowParts parts;
+  Value first_column;
 } StoredRows;
 
 static Part read_stored(const void *context, Value index, Value present) {
   const StoredRows *rows = context;
   const Kernel *k = rows->k;
-  Value row = step_address(rows->row, index, rows->stride), words[2 + MAX_PART_COLUMNS];
+  const RowParts *parts = &rows->parts;
+  Value row = step_address(parts->row, sub(index, parts->lead ? 1 : 0), parts->stride),
+        words[2 + MAX_PART_COLUMNS];
+  if (parts->lead)
+    row = choose(eq(index, 0), *parts->lead, row);
   hw(k->b, LOAD_GENERIC, .in = {add(row, part_stats_offset(k->fields))}, .imm = {WIDTH_8}, .when = &present,
      .out = words, .out_count = 2);
   for (int first = 0; first < part_columns(k); first += CHUNK_COLUMNS)
@@ -177,6 +186,11 @@ static Part read_stored(const void *context, Value index, Value present) {
   return part;
 }
 
+Part merge_row(const Kernel *k, RowParts parts, Value first_column) {
+  return merge_parts(k, add(parts.count, parts.lead ? 1 : 0), read_stored,
+                     &(StoredRows){k, parts, first_column});
+}
+
 static void store_part(const Kernel *k, Value guard, Value row, Value first_column, const Part *part) {
   for (int first = 0; first < part_columns(k); first += CHUNK_COLUMNS)
     store_global_words(k->b, guard, add(step_address(row, first_column, 4), 4 * part_column(k, first)),
@@ -186,8 +200,8 @@ static void store_part(const Kernel *k, Value guard, Value row, Value first_colu
 }
 
 // With many parts, several lanes take them in turn, so that each reads its own all at once.
-void join_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item,
-                const ItemParts *parts, Value warp, Value warps) {
+void join_parts(const Kernel *k, const KernelPlan *plan, const Item *item, const ItemParts *parts, Value warp,
+                Value warps) {
   int per_row = threads_per_row(k);
   Value turns_log2 = const_i32(0), gang = gang_log2(plan, item), count = mul(shl(item->rows, gang), per_row);
   for (int turns = 1; turns < MOST_TURNS; turns *= 2)
@@ -201,15 +215,18 @@ void join_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, con
           column = mul(modulo(index, per_row), CHUNK_COLUMNS);
     Value row = shr(row_and_head, gang), head = sub(row_and_head, shl(row, gang));
     Value start = add(parts->address, to_u64(mad(row, parts->row_stride, mul(head, parts->head_stride))));
-    StoredRows rows = {k, step_address(start, turn, parts->part_stride), shl(parts->part_stride, turns_log2),
-                       column};
-    Value own_parts = add(sar(sub(sub(parts->count, 1), turn), turns_log2), 1);
-    Part part = merge_across_lanes(k, merge_parts(k, own_parts, read_stored, &rows), per_warp);
-    Query query = item_query(k, plan, item, add(item->kv_head, head), row);
-    part.sum = choose(row_is_spoiled(k, item, &query, parts->spoiled, parts->met_bad_keys), NAN, part.sum);
-    store_result(k, both(writes, parts->last), &query, column, &part);
-    Value slot_row =
-        step_address(slot_address(queue, item, item->split), row_and_head, part_row_bytes(k->fields));
-    store_part(k, both(writes, invert(parts->last)), slot_row, column, &part);
+    RowParts own = {step_address(start, turn, parts->part_stride), shl(parts->part_stride, turns_log2),
+                    add(sar(sub(sub(parts->count, 1), turn), turns_log2), 1)};
+    Part part = merge_across_lanes(k, merge_row(k, own, column), per_warp);
+    if (plan->is_prefix) { // every row sees every key, and has keys of its own besides
+      part.sum = choose(parts->met_bad_keys, NAN, part.sum);
+    } else {
+      Query query = item_query(k, plan, item, add(item->kv_head, head), row);
+      part.sum = choose(row_is_spoiled(k, item, &query, parts->spoiled, parts->met_bad_keys), NAN, part.sum);
+      store_result(k, both(writes, parts->last), &query, column, &part);
+    }
+    Value kept =
+        add(parts->kept, to_u64(mad(row, parts->kept_row_stride, mul(head, parts->kept_head_stride))));
+    store_part(k, both(writes, invert(parts->last)), kept, column, &part);
   }
 }

@@ -41,19 +41,29 @@ void store_result(const Kernel *k, Value guard, const Query *query, Value first_
 // Makes every row of the call NaN, with `blocks` blocks.
 void spoil_all_results(const Kernel *k, Value blocks);
 
+// Of the number of KV heads in the item.
+Value gang_log2(const KernelPlan *plan, const Item *item);
 Value slot_address(const Queue *queue, const Item *item, Value split);
+
+// The first `count` parts of a row, `stride` bytes apart. With a `lead`, that comes before them.
+typedef struct {
+  Value row, stride, count; // generic addresses
+  const Value *lead;
+} RowParts;
+Part merge_row(const Kernel *k, RowParts parts, Value first_column);
 
 // An item's parts, in shared or global memory, for each of its rows and each head of its gang.
 typedef struct {
   Value count;
   Value address, part_stride;    // i64; generic
   Value row_stride, head_stride; // i32
-  Value last;                    // their sum is the result, not the item's split of it
-  Value spoiled, met_bad_keys;   // see row_is_spoiled
+  Value last;                    // their sum is the result. If not, it is kept as one part:
+  Value kept, kept_row_stride, kept_head_stride;
+  Value spoiled, met_bad_keys; // see row_is_spoiled
 } ItemParts;
 
 // The parts that the item's splits left in the workspace.
 ItemParts split_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item);
 // Joins the parts and writes them out, as warp `warp` of the `warps` that share the work.
-void join_parts(const Kernel *k, const Queue *queue, const KernelPlan *plan, const Item *item,
-                const ItemParts *parts, Value warp, Value warps);
+void join_parts(const Kernel *k, const KernelPlan *plan, const Item *item, const ItemParts *parts, Value warp,
+                Value warps);

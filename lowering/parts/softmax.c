@@ -208,7 +208,8 @@ Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) 
   softmax->scales_values = facts->value_scales;
   for (int i = 0; i < rows * keys && form.unbounded; i++)
     elements[i] = mad(elements[i], form.gain, form.offsets[i / keys]);
-  apply_mask(softmax, facts, elements);
+  if (!softmax->plan->is_prefix)
+    apply_mask(softmax, facts, elements);
 
   Exponents exponents = {mul(form.gain, M_LOG2E), .elements = new_vars(k, rows * keys, const_f32(0))};
   Value highest[MAX_THREAD_ROWS];

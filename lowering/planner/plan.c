@@ -81,6 +81,7 @@ static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
                         "memory that %s has",
                         p->fields->name, p->target->block_shared_bytes, p->target->name);
   plan_prepare(p, &plan);
+  plan_sharing(for_role(p, arena, ROLE_DECODE), &plan);
   plan_write(operation, &plan);
   return true;
 }

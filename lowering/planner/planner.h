@@ -33,6 +33,8 @@ bool plan_decode(const Planner *p, KernelPlan *plan);
 // Leaves `plan` empty where it gains nothing.
 void plan_draft(const Planner *p, const KernelPlan *decode, KernelPlan *plan);
 LinePlan plan_line(const Planner *p);
+// Once the rest of the plan stands. Leaves it alone where prefixes cannot be shared, or would gain nothing.
+void plan_sharing(const Planner *p, Plan *plan);
 bool plan_streaming_prefill(const Planner *p, KernelPlan *plan);
 
 bool suits_hopper(const Planner *p);

@@ -1,4 +1,5 @@
 // Plans the streaming schedule, in its three roles.
+#include "lowering/parts/member_merge.h"
 #include "lowering/parts/warp_products.h"
 #include "lowering/planner/planner.h"
 #include "lowering/schedules/schedules.h"
@@ -129,4 +130,63 @@ LinePlan plan_line(const Planner *p) {
       .even_slack = chosen(p->choices, "line", "even_slack", (Allowed){0, 100, 1}, 12),
       .most_splits = chosen(p->choices, "line", "most_splits", steps, p->fields->batch_invariant ? 32 : 64),
   };
+}
+
+// The decode's warps, regrouped into a few large teams inside its shared memory.
+static bool plan_prefix(const Planner *p, const KernelPlan *decode, KernelPlan *plan) {
+  enum { COHORT_ROWS = 64, LEAST_MEMBERS = 8, MOST_STAGES = 4 };
+  int warps = decode->threads / WARP;
+  *plan = (KernelPlan){.is_prefix = true, .gang = 1};
+  plan->keys = chosen(p->choices, "prefix", "keys", (Allowed){MMA_KEYS, 64, -1}, 2 * MMA_KEYS);
+  plan->warp_rows = chosen(p->choices, "prefix", "warp_rows", (Allowed){MMA_ROWS, 32, -1},
+                           fits_registers(p, 2 * MMA_ROWS, plan->keys, false) ? 2 * MMA_ROWS : MMA_ROWS);
+  int rows = chosen(p->choices, "prefix", "rows", (Allowed){32, 256, -1},
+                    int_max(COHORT_ROWS, power_of_two_above(LEAST_MEMBERS * group_size(p->fields))));
+  plan->team_warps = int_min(rows / plan->warp_rows, warps);
+  plan->teams = warps / plan->team_warps;
+  plan->stages = chosen(p->choices, "prefix", "stages", (Allowed){2, 8, 1}, MOST_STAGES);
+  for (size_streaming(p, plan); plan->shared_bytes > decode->shared_bytes && plan->stages > 2;
+       size_streaming(p, plan))
+    plan->stages--;
+  plan->shared_bytes = int_max(plan->shared_bytes, member_notes_bytes(p->fields, decode, plan));
+  return fits_shared_memory(p, plan) && fits_registers(p, MMA_ROWS, plan->keys, false) &&
+         plan->teams <= STREAMING_WARPS;
+}
+
+void plan_sharing(const Planner *p, Plan *plan) {
+  enum { TIMED_STEP_ELEMENTS = 32 * 256, TIMED_STEP_COST = 115 };
+  const Fields *fields = p->fields;
+  KernelPlan *decode = &plan->kernels[ROLE_DECODE], *draft = &plan->kernels[ROLE_DRAFT], prefix;
+  if (!decode->schedule)
+    return;
+  bool fits = plan_prefix(p, decode, &prefix), some_exact = false;
+  for (int r = 0; r < p->facts.range_count; r++)
+    some_exact |= p->facts.range_exact[r];
+  int elements = fields->head_dim + fields->value_dim;
+  // Unpacking a narrow cache leaves less to gain.
+  bool narrow = stage_layout(fields, MMA_KEYS).bytes / MMA_KEYS < elements * 3 / 2;
+  SharingPlan sharing = {
+      chosen(p->choices, "prefix", "least_keys", (Allowed){64, 1 << 20, 64}, 256),
+      chosen(p->choices, "prefix", "least_members", (Allowed){2, 64, 1}, narrow ? 4 : 2),
+      chosen(p->choices, "prefix", "least_saving", (Allowed){0, 1024, 1}, 4),
+      chosen(p->choices, "prefix", "step_cost", (Allowed){1, 10000, 1},
+             int_max(TIMED_STEP_COST * prefix.keys * elements / TIMED_STEP_ELEMENTS, TIMED_STEP_COST / 2)),
+      chosen(p->choices, "prefix", "even_slack", (Allowed){0, 100, 1}, 30)};
+  LinePlan line = plan->line;
+  line.item_steps = line.least_share = chosen(p->choices, "prefix", "item_steps", (Allowed){1, 1024, 1}, 4);
+  line.least_piece = int_ceil_div(line.item_steps, 2);
+  // A second copy of the code would take a fifth longer to compile.
+  bool in_draft = chosen(p->choices, "prefix", "in_draft", FLAG, false);
+  bool possible = fits && fields->page_size && !fields->topk && !fields->batch_invariant && some_exact &&
+                  !decode->summaries && !decode->merges_apart && decode->resident == 1 &&
+                  group_size(fields) <= decode->rows && 2 * group_size(fields) <= prefix.rows;
+  if (!chosen(p->choices, "prefix", "wanted", FLAG, p->thrift < 2) || !possible)
+    return;
+  plan->prefix = prefix;
+  plan->prefix_line = line;
+  plan->sharing = sharing;
+  decode->shares = true;
+  draft->shares = draft->schedule && in_draft;
+  for (KernelPlan *kernel = decode; kernel <= draft; kernel++)
+    kernel->shared_bytes = int_max(kernel->shared_bytes, kernel->shares ? prefix.shared_bytes : 0);
 }

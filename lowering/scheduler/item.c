@@ -1,5 +1,7 @@
 #include "lowering/scheduler/item.h"
 
+#include "lowering/scheduler/members.h"
+
 #include <string.h>
 
 enum { ITEM_WORDS = ITEM_MAX_BYTES / 4 };
@@ -68,7 +70,11 @@ Query item_query_at(const Item *item, Value q_idx, Value h) {
 Query item_query(const Kernel *k, const KernelPlan *plan, const Item *item, Value kv_head, Value row) {
   int pitch = rows_per_token(k->fields, plan);
   Value packed = add(item->first_row, minimum(row, sub(item->rows, 1))), q_idx = divide(packed, pitch);
-  return item_query_at(item, q_idx, mad(kv_head, group_size(k->fields), modulo(packed, pitch)));
+  Value h = mad(kv_head, group_size(k->fields), modulo(packed, pitch));
+  if (!plan->is_prefix)
+    return item_query_at(item, q_idx, h);
+  Member member = member_load(k, ALWAYS, add(item->member, q_idx), VECTOR_BYTES);
+  return member_query(&member, h);
 }
 
 Value token_address(const TokenTensor *tensor, Value sequence, Value token, Value head) {

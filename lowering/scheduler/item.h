@@ -8,6 +8,7 @@ typedef enum {
   STATE_PADDING, // tokens outside every sequence: they see no key
   STATE_FAULTY,  // its rows become NaN
   STATE_NONE,    // no item: the block has finished
+  STATE_COHORT,  // the prefix that a cohort shares. Its sequence is their leader, and its record their number
 } ItemState;
 
 // Keys are counted from the start of their sequence, without kv_base.
@@ -30,7 +31,10 @@ typedef struct {
   Value lanes_log2; // each head's tiles are dealt out to this many teams
   Value first_tile, end_tile;
   Value split, splits, first_slot; // a split leaves its partial result in slot first_slot + split
-  Value summary;                   // where the list of its key tiles starts, if it has one
+  union {
+    Value summary; // where the list of its key tiles starts, if it has one
+    Value member;  // in a kernel that shares: its sequence's, or its cohort's first; 0 for none
+  };
   // In a block's first item: where its others are. In a row tile: which tiles are its sequence's.
   Value next, end;
   Value queue, record; // for `prepare`: its QueueKind, and the number of its sequence's record

@@ -21,6 +21,8 @@ Value summary_address(const Kernel *k, const Item *item, Value ordinal) {
 }
 
 KeyTile key_tile_at(const Kernel *k, const KernelPlan *plan, const Item *item, Value ordinal) {
+  if (plan->is_prefix)
+    return (KeyTile){mul(ordinal, plan->keys), const_bool(false)};
   if (!plan->summaries)
     return range_tile_at(k, plan, item, ordinal);
   Value entry = load_global(k->b, below(ordinal, item->end_tile), summary_address(k, item, ordinal));

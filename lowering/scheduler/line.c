@@ -109,7 +109,7 @@ static void store_item(const Line *line, Value first_unit, Value index, Share sh
   }
   item.first_tile = get(first);
   item.end_tile = get(end);
-  store_piece(k, line->queue, index, &item);
+  store_piece(k, p->list, line->queue, index, &item);
   Value bounds = mad(get(block), 8, p->table);
   atomic_shared(b, ATOMIC_MIN, ALWAYS, bounds, index);
   atomic_shared(b, ATOMIC_MAX, ALWAYS, add(bounds, 4), add(index, 1));
@@ -185,7 +185,7 @@ static Value share_evenly(Line *line, Value blocks, Value units, Value longest, 
 
 void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
   const Kernel *k = p->k;
-  const LinePlan *plan = &k->operation->plan.line;
+  const LinePlan *plan = queue->cuts;
   Line line = {.p = p, .queue = queue, .plan = plan, .even_splits = const_i32(0)};
   line.fixed_cuts = line.own_cuts = either(k->fields->batch_invariant, gt(p->list->forced_splits, 0));
   Value steps = mul(to_f32(p->tiles[QUEUE_LINE]), (double)k->fields->kv_heads / queue->plan->teams);

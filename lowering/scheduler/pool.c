@@ -179,7 +179,7 @@ static void store_items(const Kernel *k, const WorkList *list, Value index, Valu
     cut_evenly(&item, tile.end_tile, const_i32(1));
     Value place = add(item.split, choose(ge(sorted_heads, 0), mad(sorted_heads, at.splits, in_class),
                                          mad(head, at.head_stride, at.first_item)));
-    store_piece(k, queue, place, &item);
+    store_piece(k, list, queue, place, &item);
     item_store(k, lt(place, set_aside), item_address(k, queue->first_items, place), item_bytes(k->operation),
                &item);
   }

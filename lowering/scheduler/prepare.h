@@ -21,9 +21,14 @@ typedef struct {
 } Prepare;
 
 // Stores split `item->split` as item `index` of the queue.
-void store_piece(const Kernel *k, const Queue *queue, Value index, const Item *item);
+void store_piece(const Kernel *k, const WorkList *list, const Queue *queue, Value index, const Item *item);
 // Sets the piece's tiles to its even share of `tiles`, in whole multiples of `multiple`.
 void cut_evenly(Item *item, Value tiles, Value multiple);
+
+// Moves the prefixes that are worth sharing from their sequences' row tiles to those of cohorts, and gives
+// the number of cohorts. Works in shared memory from `table` on.
+enum { COHORT_SEARCH_WORDS = 8 * MOST_SHARERS };
+Value find_cohorts(const Prepare *p);
 
 // `busy_blocks` of the line's blocks get work.
 void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks);

@@ -2,11 +2,12 @@
 
 #include "lowering/parts/merge.h"
 #include "lowering/scheduler/key_tiles.h"
+#include "lowering/scheduler/members.h"
 
 #include <string.h>
 #include <xxhash.h>
 
-enum { SIGNATURE_AT = 4, QUEUE_WORDS_AT = 8, COUNTS_AT = 32, HEADER_BYTES = 48 };
+enum { SIGNATURE_AT = 4, QUEUE_WORDS_AT = 8, PREFIX_SLOT_COUNT_AT = 24, COUNTS_AT = 32, HEADER_BYTES = 48 };
 
 // Hands out consecutive parts of a buffer, as offsets.
 static Value reserve(Value *size, Value count, Value bytes_each) {
@@ -30,6 +31,7 @@ static void choose_roles(const Operation *operation, WorkList *list) {
   Queue *queue = &list->queues[QUEUE_LINE];
   *queue =
       (Queue){.kind = QUEUE_LINE, .plan = line->schedule ? line : NULL, .runs = both(attends, needs_line)};
+  queue->cuts = &operation->plan.line;
   queue->rows = choose(drafts, const_i32(line->rows), plans[ROLE_DECODE].rows);
   list->role_runs[ROLE_DECODE] = both(queue->runs, invert(drafts));
   list->role_runs[ROLE_DRAFT] = both(queue->runs, drafts);
@@ -107,6 +109,55 @@ static Value most_slots(const Operation *operation, const WorkList *list, Queue 
   return choose(queue->may_split, choose(forced, mul(gangs, list->forced_splits), automatic), 0);
 }
 
+static Value may_share(const Operation *operation, const WorkList *list) {
+  const Arguments *a = &operation->arguments;
+  const Plan *plan = &operation->plan;
+  Value blocks = list->queues[QUEUE_LINE].blocks;
+  Value runs = either(list->role_runs[ROLE_DECODE],
+                      both(list->role_runs[ROLE_DRAFT], plan->kernels[ROLE_DRAFT].shares != 0));
+  Value enough = both(ge(a->batch, plan->sharing.least_members), ge(a->max_kv_len, plan->sharing.least_keys));
+  Value pays = sharing_pays(operation, mul(to_i64(sub(a->batch, 1)), to_i64(a->max_kv_len)), blocks);
+  return both(both(runs, eq(list->forced_splits, 0)), both(both(enough, pays), gt(blocks, 1)));
+}
+
+// As offsets. A cohort has at least one member, so there are no more cohorts than sharers.
+static void reserve_prefixes(Operation *operation, WorkList *list, Value *list_size, Value *space_size) {
+  const Fields *fields = &operation->fields;
+  Prefixes *prefixes = &list->prefixes;
+  Queue *queue = &prefixes->queue;
+  *queue = (Queue){QUEUE_LINE, &operation->plan.prefix, &operation->plan.prefix_line,
+                   may_share(operation, list), .may_split = ALWAYS};
+  prefixes->sharers = choose(queue->runs, minimum(operation->arguments.batch, MOST_SHARERS), 0);
+  Value sharers = to_i64(prefixes->sharers), units = mul(sharers, fields->kv_heads),
+        item = const_i64(item_bytes(operation));
+  Value slots = choose(queue->runs, mul(to_i64(list->queues[QUEUE_LINE].blocks), 2), 0);
+  Value token_bytes = const_i64((int64_t)group_size(fields) * part_row_bytes(fields));
+  queue->slot_bytes = const_i64((int64_t)queue->plan->rows * part_row_bytes(fields));
+  queue->slots = reserve(space_size, slots, queue->slot_bytes);
+  prefixes->head_bytes = to_i32(mul(sharers, token_bytes));
+  prefixes->own_parts = reserve(space_size, units, token_bytes);
+  prefixes->parts = reserve(space_size, units, token_bytes);
+  queue->items = reserve(list_size, add(units, slots), item);
+  prefixes->row_tiles = reserve(list_size, sharers, item);
+  prefixes->outlines = reserve(list_size, sharers, const_i64(OUTLINE_BYTES));
+  prefixes->unit_slots = reserve(list_size, units, const_i64(UNIT_SLOTS_BYTES));
+  prefixes->arrivals = reserve(list_size, units, const_i64(4));
+  operation->members = reserve(list_size, sharers, const_i64(MEMBER_BYTES));
+}
+
+static void place_prefixes(Operation *operation, WorkList *list, Value base, Value workspace) {
+  Prefixes *prefixes = &list->prefixes;
+  Value *in_list[] = {&prefixes->queue.items, &prefixes->row_tiles, &prefixes->outlines,
+                      &prefixes->unit_slots,  &prefixes->arrivals,  &operation->members};
+  Value *in_workspace[] = {&prefixes->queue.slots, &prefixes->own_parts, &prefixes->parts};
+  for (int i = 0; i < COUNT_OF(in_list); i++)
+    *in_list[i] = add(base, *in_list[i]);
+  for (int i = 0; i < COUNT_OF(in_workspace); i++)
+    *in_workspace[i] = add(workspace, *in_workspace[i]);
+  prefixes->queue.first_items = list->queues[QUEUE_LINE].first_items;
+  prefixes->queue.slot_count = add(base, PREFIX_SLOT_COUNT_AT);
+}
+
 static Value signature_of(const Operation *operation, const WorkList *list) {
   const Arguments *a = &operation->arguments;
   const Value shapes[] = {a->tokens,
@@ -154,6 +205,8 @@ WorkList work_list_declare(Operation *operation) {
     queue->arrivals = reserve(&list_size, slots, const_i64(4));
     row_tiles = mad(tiles, tiles_per_rows(operation, queue->plan), row_tiles);
   }
+  if (operation->plan.prefix.schedule)
+    reserve_prefixes(operation, &list, &list_size, &space_size);
   list.sequences = reserve(&list_size, to_i64(list.sequence_count), const_i64(SEQUENCE_BYTES));
   list.most_row_tiles = to_i32(row_tiles);
   list.row_tiles = reserve(&list_size, row_tiles, item);
@@ -182,5 +235,7 @@ WorkList work_list_declare(Operation *operation) {
     queue->slot_count = add(base, QUEUE_WORDS_AT + 8 * (int)queue->kind);
     queue->ticket = add(queue->slot_count, 4);
   }
+  if (operation->plan.prefix.schedule)
+    place_prefixes(operation, &list, base, workspace);
   return list;
 }

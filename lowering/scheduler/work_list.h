@@ -2,7 +2,8 @@
 //
 // There are two queues. The *line* holds sequences with few query rows: their tiles are laid end to end
 // and cut into equal shares, one for each block. The *pool* holds the rest, as items that blocks claim
-// one at a time, the longest last ones first.
+// one at a time, the longest last ones first. Shared prefixes make a second line, on some of the first's
+// blocks.
 #pragma once
 
 #include "lowering/scheduler/item.h"
@@ -16,6 +17,7 @@ enum {
   POOL_CLASSES = 64,   // of length, for sorting
   POOL_PLACEMENT_BYTES = 32,
   OUTLINE_BYTES = 8,
+  MOST_SHARERS = 2048, // only so many sequences, from the batch's first, can share prefixes
   SEQUENCE_BYTES = ITEM_OFFSET(kv_head),
 };
 
@@ -23,6 +25,7 @@ enum {
 typedef struct {
   QueueKind kind;
   const KernelPlan *plan; // of its widest kernel; NULL if there is none
+  const LinePlan *cuts;   // of a line
   Value runs;             // in this call
   Value may_split;
   Value rows; // in an item
@@ -34,6 +37,18 @@ typedef struct {
   Value slots, slot_bytes;             // in the workspace
   Value first_summary, summary_length; // in SUMMARY_UNITs
 } Queue;
+
+// See members.h. The queue `runs` if the shapes leave room for sharing that pays.
+typedef struct {
+  Queue queue;
+  Value sharers;             // how many sequences may take part; 0 unless the queue runs
+  Value row_tiles, outlines; // one for each cohort
+  Value unit_slots;          // [cohort][KV head]: its first_slot and splits
+  Value arrivals;            // [member][KV head]
+  Value own_parts,
+      parts;        // in the workspace, [KV head][member][row]: over the own keys; over a prefix in one piece
+  Value head_bytes; // i32, of those
+} Prefixes;
 
 typedef struct {
   Value signature_word, signature; // a list serves only calls with the shapes that it was prepared for
@@ -48,6 +63,7 @@ typedef struct {
   Value row_tiles, outlines; // items that lack only their piece of work, and a little about each
   Value pool_prefixes, pool_placements, pool_classes;
   Queue queues[QUEUE_COUNT];
+  Prefixes prefixes;
 } WorkList;
 
 // Also sets the operation's fault_word and summaries.

@@ -22,6 +22,15 @@ static Value held_word(const Work *work, int offset) {
   return shuffle_from(work->k->b, get(work->held[offset % HELD_BYTES / 4]), offset / HELD_BYTES);
 }
 
+Value work_is_of_cohorts(const Work *work) { return eq(held_word(work, ITEM_OFFSET(state)), STATE_COHORT); }
+
+Work work_of_cohorts(const Work *work) {
+  Work cohorts = *work;
+  cohorts.queue = &work->list->prefixes.queue;
+  cohorts.plan = cohorts.queue->plan;
+  return cohorts;
+}
+
 // A pool beside a line starts once the line's kernel has waited, and runs beside it.
 static Value waits_first(const Work *work) {
   return either(work->queue->kind == QUEUE_LINE, invert(work->list->queues[QUEUE_LINE].runs));

@@ -18,6 +18,10 @@ bool emit_attention_kernel(const Operation *operation, const WorkList *list, Rol
 // Before the block's first use of a tensor.
 void work_await_inputs(const Work *work);
 
+// Whether the block's items are all cohorts'. If so, it runs them as `work_of_cohorts`.
+Value work_is_of_cohorts(const Work *work);
+Work work_of_cohorts(const Work *work);
+
 // The cursor's warp calls work_start, and then for each item work_publish, work_claim and work_fetch.
 // The last two only start their memory accesses, so put other work between them.
 void work_start(const Work *work);

@@ -28,7 +28,7 @@ bool emit_split_merge(const Operation *operation, const WorkList *list, const Qu
     Value blocks = mul(item.splits, blocks_per_slot),
           block = mad(modulo(job, blocks_per_slot), item.splits, item.split);
     ItemParts parts = split_parts(k, queue, queue->plan, &item);
-    join_parts(k, queue, queue->plan, &item, &parts, mad(k->warp, blocks, block), mul(blocks, WARPS));
+    join_parts(k, queue->plan, &item, &parts, mad(k->warp, blocks, block), mul(blocks, WARPS));
   }
   IF (k->b, eq(k->block, 0))
     await_earlier_kernels(k);

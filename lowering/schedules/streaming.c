@@ -1,7 +1,8 @@
 // The streaming schedule. Each team of warps copies tiles into a ring of its own and multiplies them as
 // they land; teams meet only at the end of an item. A decode has teams of one warp, on neighbouring heads
-// or alternate tiles. A prompt has one team, whose warps divide the rows.
-#include "lowering/parts/merge.h"
+// or alternate tiles. A prompt has one team, whose warps divide the rows, and a shared prefix a few such
+// teams.
+#include "lowering/parts/member_merge.h"
 #include "lowering/parts/queries.h"
 #include "lowering/parts/warp_products.h"
 #include "lowering/schedules/schedules.h"
@@ -129,7 +130,8 @@ static Value stream_item(Team *team) {
   if (k->fields->topk)
     work_await_inputs(team->work);
   request_step(team, const_i32(0), CACHING_COHERENT);
-  Value spoiled = k->fields->append ? const_bool(false) : item_is_spoiled(k, &team->item);
+  // A cohort's members are checked in their own items.
+  Value spoiled = k->fields->append || plan->is_prefix ? const_bool(false) : item_is_spoiled(k, &team->item);
   // Memory idles while the kernel before ends. L2 stays coherent with whatever that still writes.
   if (plan->prefetches)
     IF (b, get(team->is_first)) {
@@ -152,7 +154,7 @@ static Value stream_item(Team *team) {
   Scale scale = scale_of(k, team->kv_head);
   WarpProducts products = warp_products_open(k, plan, &memory->stage, first_row);
   Softmax softmax = softmax_open(k, plan, &team->item, &products.layout, team->kv_head, scale.magnitude);
-  if (k->fields->append)
+  if (k->fields->append && !plan->is_prefix)
     spoiled = item_is_spoiled(k, &team->item);
   copy_wait(b, ahead);
   sync_warp(b);
@@ -202,28 +204,32 @@ static void finish_item(const Team *team, const Item *item, Value spoiled) {
   Builder *b = k->b;
   Value spread = lanes_log2(team, item);
   Var of_teams = new_var(b, ALWAYS);
+  bool joins_splits = !plan->merges_apart && !plan->is_prefix;
   LOOP (b) {
     ItemParts parts = split_parts(k, team->work->queue, plan, item);
-    Value teams = plan->merges_apart ? ALWAYS : get(of_teams);
+    Value teams = joins_splits ? get(of_teams) : ALWAYS;
     parts.count = choose(teams, shl(const_i32(1), spread), parts.count);
     parts.address = choose(teams, hw(b, SHARED_TO_GENERIC, .in = {add(k->shared, TEAMS_AT)}), parts.address);
     parts.part_stride = choose(teams, const_i64(team->memory.bytes), parts.part_stride);
     parts.row_stride = choose(teams, parts.head_stride, parts.row_stride);
     parts.head_stride = choose(teams, shl(const_i32(team->memory.bytes), spread), parts.head_stride);
-    parts.last = either(invert(teams), eq(item->splits, 1));
+    Value whole = parts.last = either(invert(teams), eq(item->splits, 1));
     parts.spoiled = spoiled;
     parts.met_bad_keys = both(teams, ne(load_shared(b, add(k->shared, BAD_KEYS_AT)), 0));
-    join_parts(k, team->work->queue, plan, item, &parts, k->warp, const_i32(k->threads / WARP));
+    if (plan->shares || plan->is_prefix)
+      keep_members_parts(team->work, item, &parts);
+    join_parts(k, plan, item, &parts, k->warp, const_i32(k->threads / WARP));
     Var again = new_var(b, const_bool(false));
-    if (!plan->merges_apart)
-      IF (b, invert(parts.last))
+    if (joins_splits)
+      IF (b, invert(whole))
         set(again, arrives_last(team, item));
     loop_while(b, get(again));
     set(of_teams, const_bool(false));
   }
 }
 
-void streaming_schedule(const Work *work) {
+// Gives whether any item had members.
+static Value stream_items(const Work *work) {
   const Kernel *k = work->k;
   const KernelPlan *plan = work->plan;
   Builder *b = k->b;
@@ -233,6 +239,7 @@ void streaming_schedule(const Work *work) {
   team.at = mad(team.number, team.memory.bytes, add(k->shared, TEAMS_AT));
   team.crew = (Crew){modulo(k->thread, WARP * plan->team_warps), WARP * plan->team_warps};
   team.is_first = new_var(b, ALWAYS);
+  Var has_members = new_var(b, const_bool(false));
   Value has_cursor = eq(k->warp, 0);
   IF (b, has_cursor)
     work_start(work);
@@ -250,6 +257,26 @@ void streaming_schedule(const Work *work) {
       work_fetch(work);
     Item item = item_read(k, k->shared);
     finish_item(&team, &item, spoiled);
+    set(has_members, either(get(has_members), ne(item.member, 0)));
     sync_block(k);
+  }
+  return get(has_members);
+}
+
+void streaming_schedule(const Work *work) {
+  Builder *b = work->k->b;
+  if (!work->plan->shares) {
+    stream_items(work);
+    return;
+  }
+  Work cohorts = work_of_cohorts(work);
+  Var has_members = new_var(b, ALWAYS);
+  IF (b, invert(work_is_of_cohorts(work)))
+    set(has_members, stream_items(work));
+  ELSE (b)
+    stream_items(&cohorts);
+  IF (b, get(has_members)) {
+    sync_block(work->k);
+    finish_members(work, work->k->shared);
   }
 }

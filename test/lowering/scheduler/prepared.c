@@ -10,8 +10,18 @@
 _Static_assert(sizeof(StoredItem) == ITEM_MAX_BYTES && offsetof(StoredItem, ranges) == ITEM_OFFSET(ranges),
                "StoredItem follows Item");
 
-// The recorded values: these for each queue, then the address of the summaries.
-enum { RUNS, BLOCKS, FIRST_ITEMS, ITEMS, SLOT_COUNT, PER_QUEUE, SUMMARIES = QUEUE_COUNT * PER_QUEUE };
+// The recorded values: these for each queue, then three addresses.
+enum {
+  RUNS,
+  BLOCKS,
+  FIRST_ITEMS,
+  ITEMS,
+  SLOT_COUNT,
+  PER_QUEUE,
+  SUMMARIES = QUEUE_COUNT * PER_QUEUE,
+  MEMBERS,
+  PREFIX_ITEMS
+};
 
 #define SUCCEEDS(call)                                                                                       \
   do {                                                                                                       \
@@ -39,7 +49,8 @@ static void record_layout(Prepared *p, const char *text, const char *choices) {
   mlirModuleDestroy(module);
   operation->arguments = arguments_declare(host->builder, &operation->fields);
   WorkList list = work_list_declare(operation);
-  Value values[SUMMARIES + 1] = {[SUMMARIES] = operation->summaries}, *value = values;
+  Value values[] = {[SUMMARIES] = operation->summaries, operation->members, list.prefixes.queue.items},
+        *value = values;
   for (const Queue *queue = list.queues; queue < list.queues + QUEUE_COUNT; queue++, value += PER_QUEUE)
     memcpy(value,
            (Value[]){to_i32(queue->runs), queue->blocks, queue->first_items, queue->items, queue->slot_count},
@@ -86,6 +97,8 @@ static StoredItem item_at(const Prepared *p, const char *items, int index) {
 
 static void add_piece(Prepared *p, QueueKind kind, int block, StoredItem item) {
   const KernelPlan *plan = &p->operation.plan.kernels[kind == QUEUE_POOL ? ROLE_PREFILL : ROLE_DECODE];
+  if (item.state == STATE_COHORT)
+    plan = &p->operation.plan.prefix;
   if (!(p->piece_count & (p->piece_count - 1))) {
     Piece *larger = ARENA_NEW(&p->host.arena, Piece, 2 * p->piece_count + 1);
     p->pieces = p->piece_count ? memcpy(larger, p->pieces, sizeof(Piece) * (size_t)p->piece_count) : larger;
@@ -98,10 +111,10 @@ static void add_piece(Prepared *p, QueueKind kind, int block, StoredItem item) {
 static void read_queue(Prepared *p, QueueKind kind) {
   int at = (int)kind * PER_QUEUE;
   const int64_t *layout = p->host.recorder.parameters + at;
-  const char *items = recorded_address(p, at + ITEMS);
   p->slot_counts[kind] = layout[RUNS] ? *(const int32_t *)recorded_address(p, at + SLOT_COUNT) : 0;
   for (int block = 0; layout[RUNS] && block < layout[BLOCKS]; block++) {
     StoredItem first = item_at(p, recorded_address(p, at + FIRST_ITEMS), block);
+    const char *items = recorded_address(p, first.state == STATE_COHORT ? PREFIX_ITEMS : at + ITEMS);
     if (first.state != STATE_NONE)
       add_piece(p, kind, block, first);
     if (kind == QUEUE_LINE ? first.state != STATE_NONE : block == layout[BLOCKS] - 1)
@@ -137,16 +150,22 @@ void prepare_batch(Prepared *p, const char *batch, int splits, const attnc_tenso
   // `prepare` reads none of the large tensors.
   void *unread = arena_alloc(arena, VECTOR_BYTES);
   const int64_t queries[] = {p->tokens, fields->heads, fields->head_dim},
-                cache[] = {p->batch, max_kv_len, fields->kv_heads, fields->head_dim},
+                table[] = {p->batch, p->table_width},
+                cache[] = {fields->page_size ? INT32_MAX : p->batch,
+                           fields->page_size ? fields->page_size : max_kv_len, fields->kv_heads,
+                           fields->head_dim},
                 counts[] = {p->batch, p->batch + 1};
-  attnc_tensor tensors[6 + MAX_INPUTS] = {
+  attnc_tensor tensors[7 + MAX_INPUTS] = {
       {"q", unread, ATTNC_BF16, 3, queries},      {"out", unread, ATTNC_BF16, 3, queries},
       {"k", unread, ATTNC_BF16, 4, cache},        {"v", unread, ATTNC_BF16, 4, cache},
       {"kv_lens", lengths, ATTNC_I32, 1, counts}, {"q_offsets", offsets, ATTNC_I32, 1, counts + 1}};
+  size_t count = 6;
+  if (fields->page_size)
+    tensors[count++] = (attnc_tensor){"page_table", p->page_table, ATTNC_I32, 2, table};
   for (int i = 0; i < fields->input_count; i++)
-    tensors[6 + i] = inputs[i];
+    tensors[count++] = inputs[i];
   const attnc_scalar scalars[] = {{"max_q_len", max_q_len}, {"splits", splits}};
-  attnc_call call = {tensors, 6 + (size_t)fields->input_count, scalars, COUNT_OF(scalars)};
+  attnc_call call = {tensors, count, scalars, COUNT_OF(scalars)};
   SUCCEEDS(attnc_buffer_sizes(p->kernel, &call, &call.work_list.bytes, &call.workspace.bytes, &error));
   call.work_list = garbage_buffer(arena, call.work_list.bytes);
   call.workspace = garbage_buffer(arena, call.workspace.bytes);
@@ -154,12 +173,15 @@ void prepare_batch(Prepared *p, const char *batch, int splits, const attnc_tenso
   SUCCEEDS(attnc_prepare(p->kernel, &call, &error) || attnc_faults(p->kernel, &call, &faults, &error) ||
            attnc_launch(p->host.kernel, &call, &error));
   p->summaries = recorded_address(p, SUMMARIES);
+  p->members = recorded_address(p, MEMBERS);
   for (QueueKind kind = 0; kind < QUEUE_COUNT; kind++)
     read_queue(p, kind);
 }
 
 StoredTile piece_tile(const Prepared *p, const Piece *piece, int ordinal) {
   const StoredItem *item = &piece->item;
+  if (piece->plan->is_prefix)
+    return (StoredTile){ordinal * piece->plan->keys, false};
   if (piece->plan->summaries) {
     int entry = p->summaries[(size_t)item->summary * SUMMARY_UNIT + (size_t)ordinal];
     return (StoredTile){entry >> 1, entry & 1};

@@ -9,11 +9,19 @@
 typedef struct {
   int32_t sequence, first_token, q_len, kv_len, kv_start, first_q_pos, kv_base, state;
   int32_t live_first, live_end, first_row, rows, kv_head, lanes_log2, first_tile, end_tile;
-  int32_t split, splits, first_slot, summary, next, end, queue, record;
+  int32_t split, splits, first_slot;
+  union {
+    int32_t summary, member;
+  };
+  int32_t next, end, queue, record;
   struct {
     int32_t bias, end_tile, full_first, full_end;
   } ranges[MAX_KEY_RANGES];
 } StoredItem;
+
+typedef struct {
+  int32_t sequence, token, q_pos, kv_len, cohort, place, leader, keys;
+} StoredMember;
 
 typedef struct {
   StoredItem item;
@@ -34,15 +42,19 @@ typedef struct {
   attnc_device *device;
   attnc_bundle *bundle;
   attnc_kernel *kernel;
+  // For a paged cache, the caller sets these before each batch.
+  int32_t *page_table;
+  int table_width;
   // Of the latest batch
   Sequence *sequences;
   int batch, tokens;
   Piece *pieces; // the line's, then the pool's, each in its order
   int piece_count, slot_counts[QUEUE_COUNT];
   const int32_t *summaries;
+  const StoredMember *members; // number 1 is the first
 } Prepared;
 
-// For a description with a contiguous bf16 cache.
+// For a description with a bf16 cache.
 void prepared_open(Prepared *p, const char *text, const char *choices, int sm_count);
 void prepared_close(Prepared *p);
 // `batch` is as for batch_spec_parse; `inputs` are the description's.

@@ -1,6 +1,30 @@
 // Where a case's keys lie in its cache, and the tensors that tell a kernel so.
 #include "tools/attnc/cases/parts.h"
 
+#include <string.h>
+
+// Two sequences must not append to one page.
+static int pages_to_share(const Case *c, int s) {
+  const Sequence *sequence = &c->sequences[s];
+  return int_max(sequence->kv_len - (c->fields->append ? sequence->q_len : 0), 0) / c->block_rows;
+}
+
+// Sequences fork from earlier ones in a random order, which makes groups, nested ones and unequal prefixes.
+static void share_pages(Case *c) {
+  int *order = ARENA_NEW(c->arena, int, c->batch), roots = RANDOM_PICK(&c->random, int, 1, 1, 2, 3, 8);
+  random_order(&c->random, order, c->batch);
+  int forks[] = {c->max_pages, random_int(&c->random, c->max_pages / 2, c->max_pages),
+                 random_int(&c->random, 1, c->max_pages)};
+  int fork_count = random_int(&c->random, 1, COUNT_OF(forks));
+  for (int i = roots; i < c->batch; i++) {
+    int child = order[i], parent = order[random_int(&c->random, 0, i - 1)];
+    int pages = int_min(forks[random_int(&c->random, 0, fork_count - 1)],
+                        int_min(pages_to_share(c, child), pages_to_share(c, parent)));
+    memcpy(c->pages + (int64_t)child * c->max_pages, c->pages + (int64_t)parent * c->max_pages,
+           (size_t)pages * sizeof *c->pages);
+  }
+}
+
 static void map_pages(Case *c) {
   int page_size = c->fields->page_size;
   c->cache_row_axes = 2;
@@ -13,14 +37,12 @@ static void map_pages(Case *c) {
   int *unused = ARENA_NEW(c->arena, int, c->cache_blocks);
   random_order(&c->random, unused, c->cache_blocks);
 
-  // Two sequences must not append to one page.
-  int prefix = !c->fields->append && case_varies(c, 0.2) ? random_int(&c->random, 1, c->max_pages) : 0;
   c->pages = ARENA_NEW(c->arena, int, (int64_t)c->batch * c->max_pages);
-  for (int s = 0; s < c->batch; s++) {
-    int shared = s && case_varies(c, 0.8) ? int_min(prefix, c->sequences[0].kv_len / page_size) : 0;
+  for (int s = 0; s < c->batch; s++)
     for (int page = 0; page < int_ceil_div(c->sequences[s].kv_len, page_size); page++)
-      c->pages[(int64_t)s * c->max_pages + page] = page < shared ? c->pages[page] : *unused++;
-  }
+      c->pages[(int64_t)s * c->max_pages + page] = *unused++;
+  if (c->shares_pages)
+    share_pages(c);
 }
 
 // Each sequence has as many rows: a [batch, length] pair of axes, or an equal share of one axis.

@@ -73,7 +73,7 @@ typedef struct {
   // A row of the cache is block * block_rows + its place in the block.
   int cache_blocks, block_rows, cache_row_axes;
   int *pages, max_pages; // [batch, max_pages]
-  bool has_starts, fills_capacity;
+  bool has_starts, fills_capacity, shares_pages;
   bool *live;  // by row: some query may see it
   int *places; // by token: the row that it is appended to, or -1
   int topk;

@@ -69,6 +69,23 @@ static bool stale_work_list(Case *c, int s) {
   return true;
 }
 
+// `prepare` sees a sequence start with the same pages as the next. Any sequence that is then taken to share
+// them may become NaN, but none may be wrong.
+static bool stale_sharing(Case *c, int s) {
+  if (!c->shares_pages)
+    return false;
+  const CaseTensor *table = case_tensor(c, "page_table");
+  c->stale = case_copy_memory(c, &c->memory);
+  c->pattern = CALL_WITH_STALE_WORK_LIST;
+  for (int page = 0; page < c->max_pages; page++)
+    *case_integer(&c->stale, table, s, page) = *case_integer(&c->memory, table, (s + 1) % c->batch, page);
+  for (int other = 0; other < c->batch; other++)
+    c->sequences[other].suspect = true;
+  c->fault_story =
+      arena_format(c->arena, "the work list was prepared with the next row of page_table in row %d", s);
+  return true;
+}
+
 static bool low_host_bound(Case *c, int s) {
   bool queries = random_chance(&c->random, 0.5);
   int bound = (queries ? c->sequences[s].q_len : c->sequences[s].kv_len) - 1;
@@ -94,6 +111,7 @@ void plant_fault(Case *c) {
       {bad_index, ATTNC_FAULT_INDEX},
       {bad_slot, ATTNC_FAULT_SLOT},
       {stale_work_list, ATTNC_FAULT_STALE_WORK_LIST},
+      {stale_sharing, ATTNC_FAULT_STALE_WORK_LIST},
       {low_host_bound, ATTNC_FAULT_HOST_BOUND},
   };
   for (int attempt = 0; attempt < ATTEMPTS && c->batch && !c->fault; attempt++) {

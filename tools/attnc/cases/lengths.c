@@ -90,10 +90,12 @@ static double cost(const Case *c) {
   return products * (fields->head_dim + fields->value_dim);
 }
 
+static double budget_of(const Case *c) { return c->options.size == SIZE_LARGE ? 1.5e9 : 1.5e8; }
+
 static void invent_lengths(Case *c) {
   Random *random = &c->random;
   bool large = c->options.size == SIZE_LARGE;
-  double budget = large ? 1.5e9 : 1.5e8;
+  double budget = budget_of(c);
   int most_sequences =
       large ? RANDOM_PICK(random, int, 1, 3, 8, 40, 300) : RANDOM_PICK(random, int, 1, 3, 5, 9);
   int most_keys =
@@ -124,9 +126,30 @@ static void invent_lengths(Case *c) {
   }
 }
 
+// Enough long decodes that reading their prefixes together pays, with a few other sequences among them.
+static void invent_sharers(Case *c) {
+  Random *random = &c->random;
+  bool large = c->options.size == SIZE_LARGE;
+  int most_keys =
+      large ? RANDOM_PICK(random, int, 1000, 5000, 20000) : RANDOM_PICK(random, int, 400, 700, 1200);
+  int least_keys = most_keys - RANDOM_PICK(random, int, 0, 40, most_keys / 3);
+  double others = RANDOM_PICK(random, double, 0, 0, 0.2);
+  c->batch = large ? RANDOM_PICK(random, int, 20, 70, 300) : RANDOM_PICK(random, int, 6, 12, 24, 40);
+  c->sequences = ARENA_NEW(c->arena, Sequence, c->batch + 1);
+  for (int i = 0; i < c->batch; i++)
+    c->sequences[i] = random_chance(random, others)
+                          ? draw_sequence(random, MIXED, most_keys / 4)
+                          : (Sequence){1, random_int(random, least_keys, most_keys)};
+  while (c->batch > 3 && cost(c) > 2 * budget_of(c))
+    c->sequences[--c->batch] = (Sequence){0};
+}
+
 void draw_lengths(Case *c) {
+  c->shares_pages = c->fields->page_size && case_varies(c, 0.4);
   if (c->options.batch.count)
     take_lengths(c, c->options.batch);
+  else if (c->shares_pages && random_chance(&c->random, 0.6))
+    invent_sharers(c);
   else
     invent_lengths(c);
   c->ragged = !c->batch || c->options.faulty || case_varies(c, 0.3);
