@@ -25,6 +25,7 @@ typedef struct {
   // An input that the score reads once, as input[..., kv_pos] with the other indices free of the key:
   // a schedule may fetch it in bulk. -1 if there is none.
   int streamed_input;
+  bool score_gathers; // it reads some other input for each key
 } HookFacts;
 
 // Of an operation that pass_bound_mask has seen.

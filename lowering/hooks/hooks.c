@@ -25,6 +25,7 @@ struct RowTerms {
 
 typedef struct {
   int reads[MAX_INPUTS];
+  int keyed_reads;
   const Term *candidates[MAX_INPUTS];
 } InputSurvey;
 
@@ -39,6 +40,7 @@ static const Term *survey_input(const Term *term, void *context) {
     streams &= term_is_of_row(term->operands[axis]);
   survey->candidates[term->integer] = streams && !survey->reads[term->integer] ? term : NULL;
   survey->reads[term->integer]++;
+  survey->keyed_reads += !term_is_of_row(term);
   return NULL;
 }
 
@@ -70,6 +72,9 @@ HookFacts hooks_facts(Arena *arena, MlirOperation operation) {
   facts.key_block = (int)key_block(mask);
   facts.mask_is_true = mask->low;
   facts.score_is_plain = term_is_variable(score, VARIABLE_S);
+  InputSurvey survey = {0};
+  term_rewrite(score, survey_input, &survey);
+  facts.score_gathers = survey.keyed_reads > (streamed != NULL);
   facts.streamed_input = streamed ? (int)streamed->integer : -1;
   return facts;
 }

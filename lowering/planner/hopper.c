@@ -52,10 +52,11 @@ static void size_hopper(const Planner *p, KernelPlan *plan) {
 // as much again, unless there is none.
 static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_tile) {
   const Fields *fields = p->fields;
-  int others = OTHER_REGISTERS + 8 * (fields->value_dim > 128) + 12 * p->thrift +
-               4 * (p->facts.range_count - 1) + 6 * fields->input_count + 16 * (fields->dropout > 0);
+  int others = OTHER_REGISTERS + 12 * p->thrift + 4 * (p->facts.range_count - 1) + 6 * fields->input_count +
+               16 * (fields->dropout > 0);
   int quarters = 2 + !single_tile + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
-                 2 * (plan->input_stages > 0) + (!p->facts.mask_exact && (!p->facts.key_block || p->thrift));
+                 2 * (plan->input_stages > 0) + 2 * p->facts.score_gathers +
+                 (!p->facts.mask_exact && (!p->facts.key_block || p->thrift));
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
 }
 
@@ -95,8 +96,8 @@ static void share_registers(const Planner *p, KernelPlan *plan, int consumers) {
   int registers = consumers > 2 ? 32 : 40;
   if (fields->page_size || fields->head_dim > 128)
     registers = 56;
-  if (hopper_widens(fields) && fields->value_dim <= 128)
-    registers = producers > 1 ? 64 : 88;
+  if (hopper_widens(fields))
+    registers = producers > 1 ? 64 : fields->value_dim <= 128 ? 88 : 72;
   plan->producer_registers = chosen(p->choices, "prefill", "producer_registers", (Allowed){24, 120, 8},
                                     registers + 16 / producers * (p->thrift / 2));
 }

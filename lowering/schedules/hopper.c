@@ -77,6 +77,16 @@ int hopper_consumer_registers(const KernelPlan *plan) {
   return left / (WARPGROUP * plan->consumers) / 8 * 8;
 }
 
+Hopper hopper_afresh(const Hopper *h) {
+  Kernel *k = ARENA_NEW(h->k->operation->arena, Kernel, 1);
+  *k = *h->k;
+  k->lane = bit_and(shuffle_from(k->b, k->lane, k->lane), WARP - 1);
+  k->thread = mad(k->warp, WARP, k->lane);
+  Hopper fresh = *h;
+  fresh.k = k;
+  return fresh;
+}
+
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step) {
   return key_tile_at(h->k, h->plan, item, sub(sub(item->end_tile, 1), step));
 }

@@ -67,6 +67,9 @@ static inline int loading_threads(const KernelPlan *plan) {
   return plan->threads - WARPGROUP * plan->consumers;
 }
 
+// With the thread's number made anew, so that ptxas does not compute what follows from it once, and spill it.
+Hopper hopper_afresh(const Hopper *h);
+
 static inline Value item_tiles(const Item *item) { return sub(item->end_tile, item->first_tile); }
 // From the last keys to the first: the nearest keys tend to score highest, so little is rescaled after them.
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step);

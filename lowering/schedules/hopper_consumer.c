@@ -45,9 +45,11 @@ static Value await_tile(const Consumer *c, Side side) {
   return ring_await_full(&c->h->rings[RING_KEYS + side]);
 }
 
-static Pending start_scores(const Consumer *c, Value keys_at) {
+static Pending start_scores(const Consumer *c, Value step, Value keys_at) {
+  // This adds 0, but keeps ptxas from holding all of Q's descriptors in registers.
+  Value queries_at = add(c->queries_at, bit_and(step, 1 << 30));
   const HopperMemory *memory = &c->h->memory;
-  return add_dot_products(c->k, operand(c, SIDE_K), (Pending){0}, &memory->queries, c->queries_at,
+  return add_dot_products(c->k, operand(c, SIDE_K), (Pending){0}, &memory->queries, queries_at,
                           &memory->sides[SIDE_K].rows, keys_at);
 }
 
@@ -96,12 +98,12 @@ static void attend_to_tiles(Consumer *c) {
   const Hopper *h = c->h;
   Builder *b = c->k->b;
   Rescale rescale;
-  keep_weights(c, weigh(c, const_i32(0), start_scores(c, await_tile(c, SIDE_K)), 0, &rescale));
+  keep_weights(c, weigh(c, const_i32(0), start_scores(c, const_i32(0), await_tile(c, SIDE_K)), 0, &rescale));
   request_input(c, const_i32(h->plan->input_stages));
   FOR (b, step, 1, h->plan->single_tile ? const_i32(1) : item_tiles(&c->item), 1) {
     Value keys_at = await_tile(c, SIDE_K);
     await_turn(c);
-    Pending scores = start_scores(c, keys_at);
+    Pending scores = start_scores(c, step, keys_at);
     Pending values = start_values(c);
     pass_turn(c);
     Value *weights = weigh(c, step, scores, 1, &rescale);
@@ -152,13 +154,19 @@ void hopper_consume(const Hopper *h) {
   const Kernel *k = h->k;
   Value warp = sub(k->warp, loading_threads(h->plan) / WARP);
   Consumer c = {.h = h, .k = k, .number = divide(warp, WARPGROUP / WARP), .first_row = mul(warp, WARP_ROWS)};
-  c.layout = warpgroup_layout(k, c.first_row, h->plan->keys);
   IF (k->b, eq(c.number, h->plan->consumers - 1))
     pass_turn(&c);
   LOOP (k->b) {
     Value slot = hopper_next_item(h, &c.item);
+    Hopper fresh = hopper_afresh(h);
+    c.h = &fresh;
+    c.k = fresh.k;
+    c.layout = warpgroup_layout(c.k, c.first_row, h->plan->keys);
     attend_to_item(&c);
-    hopper_finish_item(h, slot, &c.softmax, c.sums, sum_count(&c), const_i32(0));
+    fresh = hopper_afresh(h);
+    c.layout = warpgroup_layout(fresh.k, c.first_row, h->plan->keys);
+    hopper_finish_item(&fresh, slot, &c.softmax, c.sums, sum_count(&c), const_i32(0));
+    c.h = h;
   }
   IF (k->b, eq(c.number, 0))
     await_turn(&c); // takes back the turn that nobody will use

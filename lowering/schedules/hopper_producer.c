@@ -132,6 +132,14 @@ static void copy_step(const Producer *p, Value step) {
   }
 }
 
+static void refresh(Producer *p, Hopper *fresh, const Hopper *h) {
+  *fresh = hopper_afresh(h);
+  p->h = fresh;
+  p->k = p->finder.k = fresh->k;
+  p->crew.thread = fresh->k->thread;
+  p->item = item_read(p->k, p->slot);
+}
+
 static void load_item(Producer *p) {
   const Hopper *h = p->h;
   const Kernel *k = p->k;
@@ -148,7 +156,8 @@ static void load_item(Producer *p) {
   IF (b, eq(k->warp, loading_warps(p) - 1))
     atomic_shared(b, ATOMIC_OR, item_is_spoiled(k, &p->item), add(p->slot, NOTES_AT), NOTE_SPOILED);
   Value at = ring_await_vacant(&h->rings[RING_QUERIES]);
-  p->item = item_read(k, p->slot);
+  Hopper fresh;
+  refresh(p, &fresh, h);
   queries_copy(k, &(QueryRows){&h->memory.queries, at, h->plan, &p->item, p->item.kv_head, const_i32(0)},
                p->crew);
   ring_fill_after_copies(&h->rings[RING_QUERIES]);
@@ -157,21 +166,23 @@ static void load_item(Producer *p) {
   FOR (b, step, 0, maximum(add(tiles, (int)p->widens), 1), 1) {
     IF (b, both(has_cursor, eq(step, claim_at)))
       work_claim(h->work);
+    refresh(p, &fresh, h);
     IF (b, lt(step, tiles)) {
-      p->item = item_read(k, p->slot);
       if (p->load_tile) {
         TileKeys tile = take_step(p, step);
-        p->load_tile(h, &tile, p->item.kv_head, step, eq(add(step, 1), tiles));
+        p->load_tile(p->h, &tile, p->item.kv_head, step, eq(add(step, 1), tiles));
       } else {
         copy_step(p, step);
       }
     }
     if (p->widens)
       IF (b, gt(step, 0))
-        hopper_widen(h, p->emptying);
+        hopper_widen(p->h, p->emptying);
   }
   IF (b, has_cursor)
     work_fetch(h->work);
+  p->h = h;
+  p->k = k;
 }
 
 void hopper_produce(const Hopper *h, TileLoader load_tile) {
