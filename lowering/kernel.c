@@ -64,6 +64,8 @@ Value load_shared_once(const Kernel *k, Value address, int bytes) {
   return word;
 }
 
+Value hidden_lane(const Kernel *k) { return bit_and(shuffle_from(k->b, k->lane, k->lane), WARP - 1); }
+
 void report_fault(const Kernel *k, Value condition, int fault) {
   atomic_global(k->b, ATOMIC_OR, condition, k->operation->fault_word, fault);
 }

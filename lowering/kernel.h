@@ -47,6 +47,10 @@ void admit_next_kernel(const Kernel *k);
 Kernel kernel_settled(const Kernel *k);
 Value load_shared_once(const Kernel *k, Value address, int bytes);
 
+// The lane, by a shuffle that hides that it never changes. Else ptxas computes every address once, and
+// spills.
+Value hidden_lane(const Kernel *k);
+
 void report_fault(const Kernel *k, Value condition, int fault);
 
 // Element `index` of an optional i32 vector, or `otherwise` without it or where `wanted` is false.

@@ -29,6 +29,8 @@ typedef struct {
   int gang;           // the most teams that walk the same keys of neighbouring heads
   int prefetches;     // its first tiles, before the kernel in front has ended
   int shared_queries; // Q's fragments stay in shared memory
+  int paced_units;    // of a row, that are loaded from shared memory at once; 0: any number
+  int hides_lanes;    // from ptxas, which then keeps no thread's addresses from item to item
   int shares;         // the kernel also holds the plan for shared prefixes
   int is_prefix;      // this is that plan: an item's rows are those of a cohort of sequences
 

@@ -253,13 +253,17 @@ static void add_key_group(const WarpProducts *products, Value at, int first_key,
   }
 }
 
-// Left alone, ptxas keeps every group's sums until the last is made, and beside a wide O they spill. This
-// gives the same address, but only once the groups so far are added up.
-static Value after_dots(const WarpProducts *products, const Value *dots, Value at) {
+// Left alone, ptxas loads far ahead and adds late, and beside a wide O what it holds spills. This gives the
+// same address, but only once the sums are made.
+static Value after_sums(const Value *sums, int count, Value at) {
   Value above = const_i32(1 << 30);
-  for (int i = 0; i < products->layout.row_count * products->layout.key_count; i++)
-    above = bit_or(above, as_bits(dots[i]));
+  for (int i = 0; i < count; i++)
+    above = bit_or(above, as_bits(sums[i]));
   return minimum(at, bit_and(above, INT32_MAX));
+}
+
+static bool starts_batch(const WarpProducts *products, int unit) {
+  return products->plan->paced_units && unit > 0 && unit % products->plan->paced_units == 0;
 }
 
 Value *warp_dot_products(const WarpProducts *products, Value at) {
@@ -270,19 +274,21 @@ Value *warp_dot_products(const WarpProducts *products, Value at) {
   int size = key_group_elements(side), key_tiles = products->plan->keys / MMA_KEYS,
       per_tile = 2 * 4 * row_tiles(products);
   Value *dots = zeros(k, layout->row_count * layout->key_count),
-        *sums = zeros(k, int_ceil_div(side->dim, size) * key_tiles * per_tile);
+        *sums = zeros(k, int_ceil_div(side->dim, size) * key_tiles * per_tile), *latest = sums;
   for (int unit = 0; unit < row.units; unit += 2)
     for (int tile = 0; tile < key_tiles; tile++) {
       Fragment keys[MAX_UNIT_FRAGMENTS];
       if (products->sum_count >= WIDE_SUMS && tile == 0 && unit > 0 &&
           unit * format_unit_elements(side->format) % (GROUPS_AT_ONCE * size) == 0)
-        at = after_dots(products, dots, at);
+        at = after_sums(dots, layout->row_count * layout->key_count, at);
+      if (starts_batch(products, unit))
+        at = after_sums(latest, per_tile, at);
       int count = read_keys(k, side, at, tile * MMA_KEYS, unit, keys);
       for (int i = 0, step = unit * row.pairs_per_unit / 2; i < count; i++, step++)
         for (int first = 0; first < side->dim; first += size) {
           if (!step_touches(side, step, first, first + size))
             continue;
-          Value *group = sums + (first / size * key_tiles + tile) * per_tile;
+          Value *group = latest = sums + (first / size * key_tiles + tile) * per_tile;
           add_key_step(products, &keys[i], step, first, first + size, group);
           if (step + 1 == row.fragments || !step_touches(side, step + 1, first, first + size))
             add_key_group(products, at, tile * MMA_KEYS, first / size, group, dots);
@@ -363,6 +369,10 @@ void warp_add_values(const WarpProducts *products, Value at, const Rescale *resc
       else if (unit == 0)
         transpose_weights(products, weights, first_key, info->operand, terms, turned);
       Fragment values[MAX_UNIT_FRAGMENTS];
+      int unit_sums = row.pairs_per_unit * row_tiles(products) * 2;
+      if (starts_batch(products, unit))
+        at = after_sums(sums + (unit - products->plan->paced_units) * unit_sums,
+                        products->plan->paced_units * unit_sums, at);
       int count = read_values(k, side, at, first_key, unit, terms, values);
       for (int i = 0; i < count; i++)
         add_value_step(products, &values[i], info, weight_terms, turned,

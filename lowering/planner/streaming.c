@@ -61,6 +61,9 @@ static void choose_streaming(const Planner *p, const char *part, KernelPlan *pla
   plan->stages = chosen(p->choices, part, "stages", (Allowed){2, 8, 1}, plan->stages);
   plan->shared_queries = chosen(p->choices, part, "shared_queries", FLAG,
                                 !fits_registers(p, plan->warp_rows, plan->keys, false));
+  plan->hides_lanes = chosen(p->choices, part, "hides_lanes", FLAG, p->thrift > 1);
+  plan->paced_units =
+      chosen(p->choices, part, "paced_units", (Allowed){0, 64, 2}, p->thrift > 2 ? 32 >> p->thrift : 0);
   plan->blocks_per_sm = chosen(p->choices, part, "blocks_per_sm", (Allowed){1, 4, 1}, 1);
   plan->resident = chosen(p->choices, part, "resident", (Allowed){1, 4, 1}, plan->blocks_per_sm);
 }

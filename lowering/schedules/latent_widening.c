@@ -24,9 +24,8 @@ typedef struct {
   Value notes[4]; // of the row: the low word of its address, or its groups' scales
 } Widener;
 
-// The shuffle hides that the lane never changes, or ptxas would compute every address once and spill them.
 static Widener widener_open(const Kernel *k) {
-  Value lane = bit_and(shuffle_from(k->b, k->lane, k->lane), WARP - 1);
+  Value lane = hidden_lane(k);
   return (Widener){.k = k,
                    .format = k->fields->k_format,
                    .info = format_info(k->fields->k_format.kind),

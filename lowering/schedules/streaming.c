@@ -7,6 +7,8 @@
 #include "lowering/parts/warp_products.h"
 #include "lowering/schedules/schedules.h"
 
+#include <string.h>
+
 // The block's words of shared memory, after the item.
 enum { BAD_KEYS_AT = ITEM_MAX_BYTES, ARRIVAL_AT = BAD_KEYS_AT + 4, TEAMS_AT = 2 * LINE_BYTES };
 enum { BLOCK_BARRIER = 0, FIRST_TEAM_BARRIER = 1 };
@@ -71,6 +73,19 @@ static KeyTile tile_of_step(const Team *team, Value step) {
 
 static void request_step(const Team *team, Value step, Caching caching) {
   key_finder_request(&team->finder, lt(step, team->steps), tile_of_step(team, step).origin, caching);
+}
+
+// ptxas computes once whatever depends only on the thread, even if it must then spill it.
+static Team afresh(const Team *team) {
+  Team fresh = *team;
+  if (!team->plan->hides_lanes)
+    return fresh;
+  Kernel *k = ARENA_NEW(team->k->operation->arena, Kernel, 1);
+  fresh.k = memcpy(k, team->k, sizeof *k);
+  k->lane = hidden_lane(k);
+  k->thread = mad(k->warp, WARP, k->lane);
+  fresh.crew.thread = modulo(k->thread, team->crew.threads);
+  return fresh;
 }
 
 static void copy_step(const Team *team, Value step, Value stage) {
@@ -167,9 +182,10 @@ static Value stream_item(Team *team) {
   FOR (b, step, 0, team->steps, 1) {
     copy_wait(b, ahead - 1);
     sync_team(team);
-    copy_step(team, add(step, ahead), get(vacant));
+    Team stepper = afresh(team);
+    copy_step(&stepper, add(step, ahead), get(vacant));
     IF (b, plan->team_warps > 1 ? lt(first_row, team->item.rows) : ALWAYS)
-      attend_to_step(team, &products, &softmax, step, get(current));
+      attend_to_step(&stepper, &products, &softmax, step, get(current));
     set(vacant, get(current));
     set(current, choose(eq(get(current), add(team->at, ahead * stage_bytes)), team->at,
                         add(get(current), stage_bytes)));
@@ -251,12 +267,14 @@ static Value stream_items(const Work *work) {
     sync_block(k);
     team.item = item_read(k, k->shared);
     loop_while(b, ne(team.item.state, STATE_NONE));
-    Value spoiled = stream_item(&team);
+    Team streamer = afresh(&team);
+    Value spoiled = stream_item(&streamer);
     sync_block(k);
     IF (b, has_cursor)
       work_fetch(work);
     Item item = item_read(k, k->shared);
-    finish_item(&team, &item, spoiled);
+    Team finisher = afresh(&team);
+    finish_item(&finisher, &item, spoiled);
     set(has_members, either(get(has_members), ne(item.member, 0)));
     sync_block(k);
   }
