@@ -5,11 +5,15 @@
 #include "codegen/nvptx.h"
 #include "dialect/context.h"
 #include "dialect/hw.h"
+#include "support/parallel.h"
 
 #include <llvm-c/Core.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
+#include <string.h>
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
 
 typedef struct {
   Arena arena; // its own, since arenas have no lock
@@ -52,12 +56,44 @@ static const char *generate(Work *work, Job *job, LLVMModuleRef module) {
   return cubin.spills && options->may_retry ? NULL : failure;
 }
 
+static void hash_text(MlirStringRef text, void *state) { XXH3_128bits_update(state, text.data, text.length); }
+
+static Fingerprint fingerprint(MlirModule module) {
+  XXH3_state_t state;
+  XXH3_128bits_reset(&state);
+  MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
+  mlirOpPrintingFlagsPrintGenericOpForm(flags);
+  mlirOpPrintingFlagsUseLocalScope(flags);
+  mlirOperationPrintWithFlags(mlirModuleGetOperation(module), flags, hash_text, &state);
+  mlirOpPrintingFlagsDestroy(flags);
+  XXH128_hash_t hash = XXH3_128bits_digest(&state);
+  return (Fingerprint){hash.low64, hash.high64};
+}
+
+static bool reuse_earlier(Work *work, const Job *job) {
+  const Kernels *earlier = &work->options.earlier;
+  if (work->options.last != BACKEND_CUBIN)
+    return false;
+  Fingerprint own = work->kernels->fingerprints[job->index] = fingerprint(job->module);
+  for (int i = 0; i < earlier->count; i++)
+    // The last attempt has to say how a kernel spills.
+    if (memcmp(&own, &earlier->fingerprints[i], sizeof own) == 0 &&
+        (!earlier->spills[i] || work->options.may_retry)) {
+      work->kernels->functions[job->index] = earlier->functions[i];
+      work->kernels->spills[job->index] = earlier->spills[i];
+      return true;
+    }
+  return false;
+}
+
 // Takes the next job as far as it needs MLIR. NULL when there is nothing more to do.
 static LLVMModuleRef start_job(Work *work, LLVMContextRef context, Job **job) {
   LLVMModuleRef module = NULL;
   pthread_mutex_lock(&work->lock);
-  if (!work->refused && work->next < work->kernels->count) {
+  while (!module && !work->refused && work->next < work->kernels->count) {
     *job = &work->jobs[work->next++];
+    if (reuse_earlier(work, *job))
+      continue;
     if (pass_lower(&(*job)->arena, (*job)->module, work->options.target))
       module = llvm_module_translate((*job)->module, context);
     work->refused = !module;
@@ -82,19 +118,6 @@ static void *work_on_jobs(void *work) {
   return NULL;
 }
 
-static void run_jobs(Arena *arena, Work *work) {
-  cpu_set_t cpus;
-  int helpers =
-      sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? int_min(CPU_COUNT(&cpus), work->kernels->count) - 1 : 0;
-  pthread_t *threads = ARENA_NEW(arena, pthread_t, int_max(helpers, 0));
-  int started = 0;
-  while (started < helpers && pthread_create(&threads[started], NULL, work_on_jobs, work) == 0)
-    started++;
-  work_on_jobs(work);
-  for (int i = 0; i < started; i++)
-    pthread_join(threads[i], NULL);
-}
-
 static MlirWalkResult count_operation(MlirOperation operation, void *count) {
   (void)operation;
   ++*(int *)count;
@@ -112,7 +135,7 @@ static Job *take_kernels(Arena *arena, MlirModule module, Kernels *kernels) {
   FOR_EACH_OPERATION (operation, mlirModuleGetBody(module))
     most++;
   *kernels = (Kernels){0, ARENA_NEW(arena, CompiledFunction, most), ARENA_NEW(arena, const char *, most),
-                       ARENA_NEW(arena, bool, most)};
+                       ARENA_NEW(arena, bool, most), ARENA_NEW(arena, Fingerprint, most)};
   Job *jobs = ARENA_NEW(arena, Job, most);
   MlirOperation next = mlirBlockGetFirstOperation(mlirModuleGetBody(module));
   while (!mlirOperationIsNull(next)) {
@@ -135,7 +158,7 @@ static Job *take_kernels(Arena *arena, MlirModule module, Kernels *kernels) {
 bool backend_compile(Arena *arena, MlirModule module, BackendOptions options, Kernels *kernels) {
   Work work = {options, kernels, take_kernels(arena, module, kernels), PTHREAD_MUTEX_INITIALIZER};
   if (options.last != BACKEND_NOTHING)
-    run_jobs(arena, &work);
+    run_on_threads(arena, kernels->count, work_on_jobs, &work);
   bool compiled = !work.refused;
   for (Job *job = work.jobs; job < work.jobs + kernels->count; job++) {
     if (job->failure)

@@ -93,6 +93,20 @@ static void note_error(LLVMDiagnosticInfoRef diagnostic, void *data) {
   LLVMDisposeMessage(message);
 }
 
+// LLVM puts a comment before and after each piece of inline assembly, which would be a quarter of the text.
+static const char *without_comments(Arena *arena, LLVMMemoryBufferRef buffer) {
+  const char *line = LLVMGetBufferStart(buffer), *end = line + LLVMGetBufferSize(buffer);
+  char *kept = arena_alloc(arena, LLVMGetBufferSize(buffer) + 1), *place = kept;
+  while (line < end) {
+    const char *newline = memchr(line, '\n', (size_t)(end - line));
+    size_t length = (size_t)((newline ? newline + 1 : end) - line);
+    if (length < 3 || memcmp(line, "\t//", 3) != 0)
+      place = mempcpy(place, line, length);
+    line += length;
+  }
+  return kept;
+}
+
 const char *nvptx_emit(Arena *arena, LLVMModuleRef module, const Target *target, const char **ptx) {
   Outcome outcome = {.arena = arena};
   LLVMContextSetDiagnosticHandler(LLVMGetModuleContext(module), note_error, &outcome);
@@ -102,7 +116,7 @@ const char *nvptx_emit(Arena *arena, LLVMModuleRef module, const Target *target,
   if (LLVMTargetMachineEmitToMemoryBuffer(machine, module, LLVMAssemblyFile, &message, &buffer))
     outcome.failure = arena_format(arena, "LLVM failed: %s", message);
   else
-    *ptx = arena_format(arena, "%.*s", (int)LLVMGetBufferSize(buffer), LLVMGetBufferStart(buffer));
+    *ptx = without_comments(arena, buffer);
   LLVMDisposeMessage(message);
   LLVMDisposeMemoryBuffer(buffer);
   LLVMDisposeTargetMachine(machine);

@@ -19,6 +19,7 @@ typedef struct {
   const char *choices;
   int attempt;
   bool spilled;
+  Kernels earlier; // from the attempt before
 } Compilation;
 
 static bool add_entries(Compilation *c, MlirModule module, const Target *target) {
@@ -33,7 +34,7 @@ static bool add_entries(Compilation *c, MlirModule module, const Target *target)
                              .sm = target->sm,
                              .description = description->text,
                              .plan = p->plans[i],
-                             .choices = c->choices};
+                             .choices = choices_taken(&p->choices, description->fields.name)};
     built =
         launch_table_build(p->arena, mlirSymbolTableLookup(symbols, string_ref(entry->name)), &entry->table);
   }
@@ -48,16 +49,18 @@ static bool generate_code(Compilation *c, MlirModule module, const Target *targe
                                              [ATTNC_EMIT_EMULATOR_BUNDLE] = BACKEND_NOTHING};
   BackendOptions options = {target,
                             LAST_STAGES[c->options.emit],
-                            {c->options.ptxas, choices_allow_spills(c->choices)},
-                            c->attempt < MOST_THRIFT};
+                            {c->options.ptxas, c->pipeline.choices.allow_spills},
+                            c->attempt < MOST_THRIFT,
+                            c->earlier};
   int first_entry = c->entry_count;
   Kernels kernels;
   if (!add_entries(c, module, target) || !backend_compile(c->pipeline.arena, module, options, &kernels))
     return false;
+  c->earlier = kernels;
   for (int i = 0; i < kernels.count; i++)
     if (kernels.spills[i]) {
-      c->choices = arena_format(c->pipeline.arena, "%s%sthrift.%s=%d", c->choices ? c->choices : "",
-                                c->choices ? "," : "", kernels.functions[i].name, c->attempt + 1);
+      c->choices = arena_format(c->pipeline.arena, "%s\nthrift.%s=%d", c->choices, kernels.functions[i].name,
+                                c->attempt + 1);
       c->spilled = true;
       c->entry_count = first_entry;
     }
@@ -87,7 +90,8 @@ static bool attempt(Compilation *c, const Target *target) {
 
 // Only ptxas knows how many registers a kernel takes. One that spills is planned again, with more to spare.
 static bool compile_for(Compilation *c, const Target *target) {
-  c->choices = c->options.plan;
+  c->choices = c->options.plan ? c->options.plan : "";
+  c->earlier = (Kernels){0};
   for (c->attempt = 0;; c->attempt++) {
     c->spilled = false;
     if (!attempt(c, target))
@@ -109,9 +113,19 @@ static bool compile(Compilation *c, const Target *const *targets, int target_cou
   if (!pipeline_parse(&c->pipeline))
     return false;
   c->entries = ARENA_NEW(c->pipeline.arena, CompiledEntry, target_count * c->pipeline.descriptions.count);
-  for (int i = 0; i < target_count; i++)
+  int scoped = 0, taken = 0;
+  for (int i = 0; i < target_count; i++) {
     if (!compile_for(c, targets[i]))
       return false;
+    const Choices *choices = &c->pipeline.choices;
+    for (const Choice *choice = choices->items; choice < choices->items + choices->count; choice++) {
+      scoped += choice->scope != NULL;
+      taken += choice->scope && choice->in_scope;
+    }
+  }
+  if (scoped && !taken)
+    (void)fputs("warning: the tuned choices are all for other descriptions or architectures\n",
+                c->pipeline.diagnostics);
   bool bundles = c->options.emit == ATTNC_EMIT_BUNDLE || c->options.emit == ATTNC_EMIT_EMULATOR_BUNDLE;
   return !bundles || write_bundle(c);
 }
@@ -122,15 +136,10 @@ static bool compile(Compilation *c, const Target *const *targets, int target_cou
 static int find_targets(const attnc_compile_options *options, FILE *diagnostics, const Target **targets) {
   int count = 0;
   for (size_t i = 0; i < options->arch_count; i++) {
-    const char *name = options->archs && options->archs[i] ? options->archs[i] : "";
-    targets[count] = target_find(name);
-    if (!targets[count]) {
-      (void)fprintf(diagnostics, "error: unknown architecture '%s'; attnc knows", name);
-      for (int known = 0; target_at(known); known++)
-        (void)fprintf(diagnostics, "%s %s", known ? "," : "", target_at(known)->name);
-      (void)fputc('\n', diagnostics);
+    targets[count] =
+        pipeline_find_target(options->archs && options->archs[i] ? options->archs[i] : "", diagnostics);
+    if (!targets[count])
       return 0;
-    }
     int first = 0;
     while (targets[first] != targets[count])
       first++;

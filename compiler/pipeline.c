@@ -53,20 +53,15 @@ void pipeline_open(Pipeline *pipeline, Arena *arena, const attnc_source *sources
 
 void pipeline_close(Pipeline *pipeline) { mlirContextDestroy(pipeline->context); }
 
-// Choices
-
-#define ALLOW_SPILLS "allow_spills=1"
-
-bool choices_allow_spills(const char *choices) { return choices && strstr(choices, ALLOW_SPILLS); }
-
-static const char *planner_choices(Arena *arena, const char *choices) {
-  Text text;
-  FILE *kept = text_open(&text);
-  char *rest = arena_format(arena, "%s", choices ? choices : "");
-  for (const char *choice; (choice = strsep(&rest, ","));)
-    if (strcmp(choice + strspn(choice, " "), ALLOW_SPILLS) != 0)
-      (void)fprintf(kept, ftell(kept) ? ",%s" : "%s", choice);
-  return text_close(&text, arena);
+const Target *pipeline_find_target(const char *name, FILE *diagnostics) {
+  const Target *target = target_find(name);
+  if (target)
+    return target;
+  (void)fprintf(diagnostics, "error: unknown architecture '%s'; attnc knows", name);
+  for (int known = 0; target_at(known); known++)
+    (void)fprintf(diagnostics, "%s %s", known ? "," : "", target_at(known)->name);
+  (void)fputc('\n', diagnostics);
+  return NULL;
 }
 
 // Stages
@@ -82,7 +77,9 @@ bool pipeline_parse(Pipeline *p) {
   return parsed;
 }
 
-static void keep_plans(Pipeline *p, MlirModule module) {
+static bool plan_and_keep(Pipeline *p, MlirModule module) {
+  if (!plan_module(p->arena, module, &p->choices))
+    return false;
   int count = 0;
   const MlirOperation *operations = attn_module_operations(p->arena, module, &count);
   p->plans = ARENA_NEW(p->arena, const char *, count);
@@ -91,6 +88,7 @@ static void keep_plans(Pipeline *p, MlirModule module) {
     mlirAttributePrint(get_attribute(operations[i], "plan"), write_to_file, text_open(&text));
     p->plans[i] = text_close(&text, p->arena);
   }
+  return true;
 }
 
 static bool run_passes(Pipeline *p, MlirModule module, attnc_emit last) {
@@ -98,17 +96,14 @@ static bool run_passes(Pipeline *p, MlirModule module, attnc_emit last) {
   for (const Pass *pass = PASSES; pass < PASSES + COUNT_OF(PASSES); pass++) {
     if (stops_early && pass->stage > last)
       break;
-    if (!pass->run(p->arena, module))
+    if (pass->run == pass_plan ? !plan_and_keep(p, module) : !pass->run(p->arena, module))
       return false;
-    if (pass->run == pass_plan)
-      keep_plans(p, module);
   }
   return mlirOperationVerify(mlirModuleGetOperation(module));
 }
 
 MlirModule pipeline_run(Pipeline *p, const Target *target, const char *choices, attnc_emit last) {
-  MlirModule module =
-      attn_module_create(p->arena, p->context, &p->descriptions, target, planner_choices(p->arena, choices));
+  MlirModule module = attn_module_create(p->arena, p->context, &p->descriptions, target, choices);
   if (mlirModuleIsNull(module) || run_passes(p, module, last))
     return module;
   mlirModuleDestroy(module);

@@ -4,6 +4,7 @@
 #include "attnc_compiler.h"
 #include "dialect/target.h"
 #include "frontend/description.h"
+#include "lowering/planner/choices.h"
 
 #include <mlir-c/IR.h>
 
@@ -17,6 +18,7 @@ typedef struct {
   MlirContext context; // a diagnostic at a place in one of the sources shows its line
   Descriptions descriptions;
   const char **plans; // each description's, as text, from the latest run that got so far
+  Choices choices;    // from that run too
 } Pipeline;
 
 void pipeline_open(Pipeline *pipeline, Arena *arena, const attnc_source *sources, size_t source_count,
@@ -28,8 +30,8 @@ bool pipeline_parse(Pipeline *pipeline);
 // Null after a diagnostic. The caller destroys the module before closing the pipeline. `choices` may be NULL.
 MlirModule pipeline_run(Pipeline *pipeline, const Target *target, const char *choices, attnc_emit last);
 
-// The one choice that is not the planner's.
-bool choices_allow_spills(const char *choices);
+// NULL after a diagnostic that lists the known ones.
+const Target *pipeline_find_target(const char *name, FILE *diagnostics);
 
 typedef struct {
   const char *name;

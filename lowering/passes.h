@@ -3,7 +3,7 @@
 // attnc_compile_options.plan.
 #pragma once
 
-#include "support/arena.h"
+#include "lowering/planner/choices.h"
 
 #include <mlir-c/IR.h>
 #include <stdbool.h>
@@ -15,6 +15,8 @@ bool pass_bound_mask(Arena *arena, MlirModule module);
 // more registers to spare.
 enum { MOST_THRIFT = 4 };
 bool pass_plan(Arena *arena, MlirModule module);
+// The same, and gives the choices that the plans asked for.
+bool plan_module(Arena *arena, MlirModule module, Choices *choices);
 // Replaces each operation by its kernels, which carry `hw.kernel`, and a host function named as the
 // operation was, which carries `launch.table`.
 bool pass_emit(Arena *arena, MlirModule module);

@@ -28,7 +28,7 @@ typedef struct {
   const char *const *archs; // none: sm_90a
   size_t arch_count;
   attnc_emit emit;
-  const char *plan;  // choices that replace the planner's, as "decode.stages=4,prefill.keys=128", or NULL
+  const char *plan;  // NULL, choices such as "decode.stages=4,prefill.keys=128", or what `attnc tune` wrote
   const char *ptxas; // the program; NULL: $ATTNC_PTXAS, else the one that attnc was built with, else PATH's
 } attnc_compile_options;
 

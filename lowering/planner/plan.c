@@ -86,21 +86,24 @@ static bool plan_operation(Planner *p, Arena *arena, MlirOperation operation) {
   return true;
 }
 
-bool pass_plan(Arena *arena, MlirModule module) {
+bool plan_module(Arena *arena, MlirModule module, Choices *choices) {
   const Target *target = attn_module_target(module);
   int count;
   MlirOperation *operations = attn_module_operations(arena, module, &count);
   if (!target || !count)
     return target;
-  Choices choices =
+  *choices =
       choices_parse(arena, mlirOperationGetLocation(operations[0]), attn_module_choices(arena, module));
   bool ok = true;
   for (int i = 0; i < count; i++) {
     Fields fields = attn_fields(arena, operations[i]);
+    choices_enter(choices, arena_format(arena, "%s", fields.name), target->name);
     if (fields.kind == OPERATION_ATTENTION)
-      ok = plan_operation(&(Planner){&fields, target, hooks_facts(arena, operations[i]), &choices}, arena,
+      ok = plan_operation(&(Planner){&fields, target, hooks_facts(arena, operations[i]), choices}, arena,
                           operations[i]) &&
            ok;
   }
-  return ok && choices_finish(&choices);
+  return ok && choices_finish(choices);
 }
+
+bool pass_plan(Arena *arena, MlirModule module) { return plan_module(arena, module, &(Choices){0}); }

@@ -25,13 +25,14 @@ class Model:
         page_size: int = 16,
         kv_format: object = None,
         dtype: object = None,
+        tuned: str | os.PathLike[str] | None = None,
     ) -> Model:
         """From a Hugging Face config.json, for one of `tp` ranks. A `page_size` of 0 is a contiguous cache."""
         if tp < 1 or page_size < 0:
             raise InvalidArgument(f"tp is {tp} and page_size {page_size}, but need to be at least 1 and 0")
         types = (None if each is None else spell(each) for each in (kv_format, dtype))
         text = _native.import_config(os.fspath(path), Path(path).read_bytes(), tp, page_size or -1, *types)
-        return cls(Attention(block.text) for block in parse(text))
+        return cls(Attention(block.text, tuned=tuned) for block in parse(text))
 
     @classmethod
     def from_bundle(cls, bundle: bytes) -> Model:

@@ -33,7 +33,7 @@ class Attention:
     """Attention, or a merge of partial results, from a description's text or from its fields as keywords.
 
     `kernel` names the block when there are several. `arch` replaces the device's own architecture, and
-    `plan` holds choices that replace the planner's, as "decode.stages=4".
+    `plan` holds choices that replace the planner's, as "decode.stages=4". `tuned` is a file of them from `attnc tune`.
     """
 
     fields: Fields
@@ -46,6 +46,7 @@ class Attention:
         kernel: str | None = None,
         arch: str | None = None,
         plan: str | None = None,
+        tuned: str | os.PathLike[str] | None = None,
         inputs: Mapping[str, str] | None = None,
         **fields: Any,
     ) -> None:
@@ -54,6 +55,8 @@ class Attention:
         elif fields or inputs:
             raise InvalidArgument("pass a description or its fields as keywords, not both")
         self.fields = _choose(parse(description), kernel)
+        if tuned is not None:
+            plan = f"{Path(tuned).read_text('utf-8')}\n{plan or ''}"
         self.arch = arch
         self.plan = plan
         self._bundle: bytes | None = None

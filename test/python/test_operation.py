@@ -162,3 +162,11 @@ def test_asking_for_a_gradient_fails():
     loss = (shared(**SHARED)(**arguments) + q).sum()
     with pytest.raises(NotImplementedError, match="no backward pass"):
         loss.backward()
+
+
+def test_a_tuned_file_sets_the_plan(tmp_path):
+    tuned = tmp_path / "tuned"
+    tuned.write_text("# found\nsmall@sm_90a:decode.stages=5\nother@sm_90a:decode.stages=2 # no newline")
+    operation = attnc.Attention("attention small {\nheads = 1\nhead_dim = 32\n}", tuned=tuned, plan="decode.teams=2")
+    plan = attnc.compile(operation.fields.text, arch="sm_90a", plan=operation.plan, emit="plan").decode()
+    assert "stages = 5" in plan and "teams = 2" in plan

@@ -1,5 +1,5 @@
 #include "runtime/timing.h"
-#include "tools/attnc/command.h"
+#include "tools/attnc/batches.h"
 #include "tools/attnc/device.h"
 #include "tools/attnc/measure.h"
 
@@ -12,9 +12,7 @@ static const double reachable_bandwidth = 3.18 / 3.35, hopper_tflops_per_sm = 78
 typedef struct {
   DeviceOptions device;
   const char *kernel;
-  Words batch_texts;
-  BatchSpec *batches;
-  int64_t splits, topk;
+  Batches batches;
   double terabytes, tflops; // each second; 0: unknown
 } Request;
 
@@ -50,11 +48,9 @@ static bool bench_batches(Request *request, const Description *description, attn
   else
     puts(" and, without --tflops, no limit on arithmetic");
   bool done = true;
-  for (int i = 0; done && i < request->batch_texts.count; i++) {
+  for (int i = 0; done && i < request->batches.texts.count; i++) {
     Arena arena = {0};
-    const Case *c = case_generate(&arena, description,
-                                  (CaseOptions){1, SIZE_LARGE, request->batches[i], (int)request->splits,
-                                                (int)request->topk, .plain = true});
+    const Case *c = batches_case(&arena, &request->batches, i, description);
     Measurement result;
     done = measure(c, device, kernel, &result, stdout, error);
     if (done)
@@ -67,10 +63,9 @@ static bool bench_batches(Request *request, const Description *description, attn
 static bool bench(Arena *arena, const Program *program, Request *request, attnc_error *error) {
   const Description *description;
   attnc_device *device;
-  if (!program_find(program, request->kernel, &description, error))
+  if (!program_find(program, request->kernel, &description, error) ||
+      !batches_suit(&request->batches, description, error))
     return false;
-  if (description->fields.topk && !request->topk)
-    return FAIL(error, "%s selects its keys, so it needs --topk", description->fields.name);
   if (!device_open(&request->device, &device, error))
     return FAIL(error, "timing needs a GPU: %s", error->message);
   Loaded loaded;
@@ -84,14 +79,9 @@ static bool bench(Arena *arena, const Program *program, Request *request, attnc_
 int bench_command(Arena *arena, int argc, char **argv) {
   Request request = {.device = {.kind = DEVICE_CUDA}};
   const Option options[] = {
-      {"batch", "SPEC", "groups of sequences x queries x keys, as in 63x1x512,1x1x65536; may be repeated",
-       .required = true, .words = &request.batch_texts},
+      BATCH_OPTIONS(request.batches),
       {"kernel", "NAME", "which description, if the file has several", .text = &request.kernel},
       CODE_OPTIONS(request.device),
-      {"splits", "N", "split every sequence's keys this many ways; for a merge, its parts",
-       .integer = &request.splits, .min = 1, .max = 1024},
-      {"topk", "N", "keys for each query, with select = topk", .integer = &request.topk, .min = 1,
-       .max = 1 << 20},
       {"bandwidth", "TB/S", "for the floor (default: 95% of the GPU's rated bandwidth)",
        .real = &request.terabytes},
       {"tflops", "X", "for the floor, in 16 bits (default on sm_90: 783 for 132 multiprocessors)",
@@ -110,10 +100,8 @@ int bench_command(Arena *arena, int argc, char **argv) {
   attnc_error error;
   if (!parse_command_line(arena, &syntax, argc, argv, &files, &status))
     return status;
-  request.batches = ARENA_NEW(arena, BatchSpec, request.batch_texts.count);
-  for (int i = 0; i < request.batch_texts.count; i++)
-    if (!batch_spec_parse(arena, request.batch_texts.items[i], &request.batches[i], &error))
-      return usage_error(argv[0], "%s", error.message);
+  if (!batches_parse(arena, &request.batches, &error))
+    return usage_error(argv[0], "%s", error.message);
   Program program;
   bool done =
       program_open(arena, files.items[0], &program, &error) && bench(arena, &program, &request, &error);

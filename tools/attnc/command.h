@@ -14,6 +14,7 @@ int run_command(Arena *arena, int argc, char **argv);
 int check_command(Arena *arena, int argc, char **argv);
 int inspect_command(Arena *arena, int argc, char **argv);
 int bench_command(Arena *arena, int argc, char **argv);
+int tune_command(Arena *arena, int argc, char **argv);
 int show_command(Arena *arena, int argc, char **argv);
 
 typedef struct {

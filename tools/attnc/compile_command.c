@@ -23,7 +23,7 @@ static bool compile_files(Arena *arena, Words files, ServingOptions serving,
 }
 
 int compile_command(Arena *arena, int argc, char **argv) {
-  const char *output = NULL, *plan = NULL;
+  const char *output = NULL, *plan = NULL, *tuned = NULL;
   ServingOptions serving = NO_SERVING_OPTIONS;
   Words files, archs;
   int emit = ATTNC_EMIT_BUNDLE, status;
@@ -35,6 +35,7 @@ int compile_command(Arena *arena, int argc, char **argv) {
       {"emit", "bundle|attn|plan|hw|llvm|ptx", "the stage to stop at (default: bundle)", .choice = &emit},
       {"plan", "CHOICES", "replace the planner's choices, as in decode.stages=4,prefill.keys=128",
        .text = &plan},
+      {"tuned", "FILE", "the choices that `attnc tune` wrote; --plan overrides them", .text = &tuned},
       SERVING_OPTIONS(serving),
   };
   const Syntax syntax = {"FILE... -o OUT.attnb [OPTIONS]",
@@ -47,8 +48,14 @@ int compile_command(Arena *arena, int argc, char **argv) {
   if (!archs.count)
     archs.items[archs.count++] = default_arch(arena);
 
-  attnc_compile_options request = {archs.items, (size_t)archs.count, (attnc_emit)emit, plan, NULL};
   attnc_error error;
+  if (tuned) {
+    Bytes choices;
+    if (!check_not_an_input(output, &tuned, 1, &error) || !read_file(arena, tuned, &choices, &error))
+      return report_error(&error);
+    plan = arena_format(arena, "%s\n%s", choices.data, plan ? plan : "");
+  }
+  attnc_compile_options request = {archs.items, (size_t)archs.count, (attnc_emit)emit, plan, NULL};
   if (!check_not_an_input(output, files.items, files.count, &error) ||
       !compile_files(arena, files, serving, &request, output, &error))
     return report_error(&error);

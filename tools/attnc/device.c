@@ -1,5 +1,7 @@
 #include "tools/attnc/device.h"
 
+#include "compiler/survey.h"
+
 bool device_open(DeviceOptions *options, attnc_device **device, attnc_error *error) {
   *device = NULL;
   if (options->kind != DEVICE_EMULATOR) {
@@ -31,6 +33,13 @@ bool kernel_load(Arena *arena, const Program *program, const Description *descri
     const char *arch = options->arch || emulated ? options->arch : attnc_device_arch(device);
     attnc_emit emit = emulated && !options->assembles ? ATTNC_EMIT_EMULATOR_BUNDLE : ATTNC_EMIT_BUNDLE;
     attnc_compile_options request = {&arch, arch != NULL, emit, options->plan, NULL};
+    if (request.plan && program->descriptions.count > 1) { // some choices may be for the other descriptions
+      Choices choices;
+      if (!survey_choices(arena, &program->source, arch ? arch : attnc_device_arch(device), request.plan,
+                          stderr, &choices))
+        return already_reported(error);
+      request.plan = choices_taken(&choices, description->fields.name);
+    }
     if (!program_compile(arena, program, description, &request, &loaded->compiled, diagnostics, error))
       return false;
   }

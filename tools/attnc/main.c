@@ -16,6 +16,7 @@ static const struct {
     {"check", "compare the kernels with a float64 reference on random batches", check_command},
     {"inspect", "list a bundle's contents and resources", inspect_command},
     {"bench", "time a kernel on the GPU, against the floor", bench_command},
+    {"tune", "search for the fastest plan on the GPU", tune_command},
     {"show", "draw a mask with its empty, partial and full tiles", show_command},
 };
 

@@ -1,5 +1,5 @@
 // The benchmark's procedure, on the emulator with a clock that counts what it is asked to do.
-#include "runtime/timing.h"
+#include "test/tools/attnc/mock_timer.h"
 #include "tools/attnc/device.h"
 #include "tools/attnc/measure.h"
 
@@ -8,33 +8,6 @@
 #include <string.h>
 
 #include <cmocka.h>
-
-// What is captured runs at once, and each replay of a graph takes longer than the one before.
-struct Timer {
-  int replays;
-};
-
-static attnc_status timer_open(attnc_device *device, Timer **timer, attnc_error *error) {
-  (void)device, (void)error;
-  *timer = test_calloc(1, sizeof **timer);
-  return ATTNC_OK;
-}
-
-static void timer_close(Timer *timer) { test_free(timer); }
-static void *timer_stream(Timer *timer) { return timer; }
-
-static attnc_status timer_capture(Timer *timer, attnc_error *error) {
-  (void)error;
-  timer->replays = 0;
-  return ATTNC_OK;
-}
-
-static attnc_status timer_replay(Timer *timer, int untimed, double *microseconds, attnc_error *error) {
-  (void)error;
-  assert_int_equal(untimed, 1);
-  *microseconds = 48.0 * ++timer->replays;
-  return ATTNC_OK;
-}
 
 static Program parse(Arena *arena, const char *fields) {
   const char *text = arena_format(arena, "attention a {\nheads = 1\nhead_dim = 64\n%s\n}", fields);
@@ -52,8 +25,7 @@ static void reports_the_median_for_one_call_and_only_of_a_right_result(void **st
   DeviceOptions options = {DEVICE_EMULATOR, .sms = 1};
   assert_true(device_open(&options, &device, &error));
   Driver driver = *device->driver;
-  driver.timing = &(DriverTiming){timer_open,    timer_close,  timer_stream, timer_capture,
-                                  timer_capture, timer_replay, NULL};
+  driver.timing = &mock_timing;
   device->driver = &driver;
   Program compiled = parse(&arena, ""), other = parse(&arena, "mask = kv_pos > 0");
   Loaded loaded;

@@ -43,7 +43,7 @@ bool case_upload(const Case *c, attnc_device *device, const attnc_kernel *kernel
   }
   resident->call = case_call(c, &resident->memory);
   return copy_blocks(c, device, &resident->memory, &c->memory, error) &&
-         resident_add_buffers(resident, kernel, filler_of(c), error);
+         (!kernel || resident_add_buffers(resident, kernel, filler_of(c), error));
 }
 
 bool case_download(const Case *c, const Resident *resident, Memory *memory, attnc_error *error) {

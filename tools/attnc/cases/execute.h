@@ -12,7 +12,7 @@ typedef struct {
 
 // Gives resident->call its work list and workspace, full of `filler`.
 bool resident_add_buffers(Resident *resident, const attnc_kernel *kernel, int filler, attnc_error *error);
-// Copies the case to the device. Release it after a failure too.
+// Copies the case to the device, and with a kernel adds the buffers. Release it after a failure too.
 bool case_upload(const Case *c, attnc_device *device, const attnc_kernel *kernel, Resident *resident,
                  attnc_error *error);
 bool case_download(const Case *c, const Resident *resident, Memory *memory, attnc_error *error);
