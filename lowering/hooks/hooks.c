@@ -181,7 +181,9 @@ static void evaluate_tile(const Hooks *hooks, const HookTile *tile, const Term *
   bool shared_base = has_shared_base(tile);
   Value *element_values = new_values(hooks);
   InputRead *reads = NULL;
-  for (int i = 0; i < tile->row_count * tile->key_count; i++) {
+  // Key by key, so that what the rows share of one is not held for long.
+  for (int n = 0; n < tile->row_count * tile->key_count; n++) {
+    int i = n % tile->row_count * tile->key_count + n / tile->row_count;
     Evaluator evaluator = tile->rows[i / tile->key_count]->evaluator;
     Value offset = tile->key_offsets[i % tile->key_count];
     evaluator.variables[VARIABLE_KEY_BASE] = shared_base ? tile->key_base : add(tile->key_base, offset);

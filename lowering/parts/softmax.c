@@ -10,11 +10,6 @@ enum { HEADROOM = 8, SCALE_BITS = 7 };
 
 static bool masks_by_ranges(const Kernel *k) { return k->operation->facts.mask_exact && !k->fields->topk; }
 
-// Then the mask's row terms are not worth their registers.
-static bool rarely_masks(const Kernel *k, const KernelPlan *plan) {
-  return plan->summaries && k->operation->facts.key_block;
-}
-
 Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, const ScoreLayout *layout,
                      Value kv_head, Value scale) {
   Softmax softmax = {.k = k, .plan = plan, .item = item, .layout = layout};
@@ -25,7 +20,7 @@ Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, 
     softmax.score_rows[r] = score_row(k->hooks, query, scale);
     if (masks_by_ranges(k))
       query_key_ranges(k, item, query, softmax.ranges[r]);
-    else if (!rarely_masks(k, plan))
+    else
       softmax.mask_rows[r] = mask_row(k->hooks, query);
   }
   if (k->fields->dropout > 0)
@@ -53,11 +48,7 @@ static void find_visible(const Softmax *softmax, const TileFacts *facts, Value *
   const ScoreLayout *layout = softmax->layout;
   Value first_key = add(facts->tile.origin, layout->lane_key);
   if (!masks_by_ranges(k)) {
-    RowTerms *rows[MAX_THREAD_ROWS];
-    for (int r = 0; r < layout->row_count; r++)
-      rows[r] =
-          rarely_masks(k, softmax->plan) ? mask_row(k->hooks, &softmax->queries[r]) : softmax->mask_rows[r];
-    HookTile tile = hook_tile(softmax, facts, rows);
+    HookTile tile = hook_tile(softmax, facts, softmax->mask_rows);
     mask_tile(k->hooks, &tile, visible);
   }
   for (int r = 0; r < layout->row_count; r++)
