@@ -1,9 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 
 if(NOT DEFINED CMAKE_C_COMPILER)
-  set(CMAKE_C_COMPILER clang-22)
+  find_program(CMAKE_C_COMPILER clang-22)
+  if(NOT CMAKE_C_COMPILER)
+    message(FATAL_ERROR "Building attnc needs clang, LLVM and MLIR 22. On Debian, tools/setup.sh installs them.")
+  endif()
 endif()
-project(attnc LANGUAGES C)
+project(attnc VERSION 0.1.0 LANGUAGES C)
 
 option(ATTNC_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(ATTNC_FUZZ "Build test/**/*_fuzz.c with libFuzzer, and everything with the sanitizers" OFF)
@@ -52,6 +55,9 @@ endfunction()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS runtime/*.c)
 add_archive(attnc_runtime_static ${sources})
 target_link_libraries(attnc_runtime_static PUBLIC ${CMAKE_DL_LIBS} m)
+if(NOT CMAKE_BUILD_TYPE)
+  target_compile_options(attnc_runtime_static PRIVATE -gline-tables-only) # it is to stay under 200 KB
+endif()
 add_library(attnc_runtime SHARED ${EMPTY_SOURCE})
 target_link_libraries(attnc_runtime PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,attnc_runtime_static>")
 target_link_options(attnc_runtime PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/runtime/exports.map)
@@ -83,7 +89,6 @@ add_library(attnc_compiler SHARED ${EMPTY_SOURCE})
 list(JOIN folders "," folder_list)
 target_link_libraries(attnc_compiler PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${folder_list}>" llvm_static
                       jansson xxhash m PUBLIC attnc_runtime)
-target_include_directories(attnc_compiler SYSTEM PUBLIC ${LLVM_INCLUDE_DIR})
 target_link_options(attnc_compiler PRIVATE LINKER:-Bsymbolic,--discard-all
                     LINKER:--exclude-libs,${THIRD_PARTY_ARCHIVES})
 # Debian's libjansson.a reaches stdin in a way that no shared library can, only to compare a FILE with it.
@@ -119,5 +124,8 @@ get_directory_property(targets BUILDSYSTEM_TARGETS)
 add_custom_target(product)
 add_dependencies(product ${targets} python_package)
 
-enable_testing()
-add_subdirectory(test)
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+  enable_testing()
+  add_subdirectory(test)
+endif()

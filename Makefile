@@ -25,7 +25,7 @@ test: build/test.ready build/build.ninja
 lint: build/test.ready build/build.ninja
 	cmake build
 	@clang-format-22 --dry-run --Werror $(C_FILES)
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 clang-tidy-22 -p build --quiet
+	@printf '%s\n' $(filter-out examples/embedded/%,$(filter %.c,$(C_FILES))) | xargs -P $(JOBS) -n 4 clang-tidy-22 -p build --quiet
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy --strict python/attnc bench

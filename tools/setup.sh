@@ -13,7 +13,7 @@ pip=()
 case "${1:-build}" in
 build) ;;
 test)
-  debian+=(git clang-format-22 clang-tidy-22)
+  debian+=(git pkgconf clang-format-22 clang-tidy-22 libclang-rt-22-dev)
   pip+=(ruff mypy pytest numpy safetensors ml_dtypes)
   [[ ! -f python/requirements-test.txt ]] || pip+=(--requirement python/requirements-test.txt)
   ;;
