@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { PAGES_IN_FLIGHT = 8 };
+enum { MOST_IN_FLIGHT = 32 };
 
 static Value member_address(const Kernel *k, Value number) {
   return step_address(k->operation->members, sub(number, 1), MEMBER_BYTES);
@@ -50,20 +50,20 @@ Value member_arrivals(const Kernel *k, const WorkList *list, Value number, Value
 
 Value common_keys(const Kernel *k, Value sequence, Value other, Value keys) {
   Builder *b = k->b;
-  int page_size = k->fields->page_size;
+  int page_size = k->fields->page_size, in_flight = page_size < 8 ? MOST_IN_FLIGHT : MOST_IN_FLIGHT / 4;
   const Value rows[] = {sequence, other};
   Var first = new_var(b, const_i32(0)), end = new_var(b, ceil_div(keys, page_size));
   LOOP (b) {
     loop_while(b, lt(get(first), get(end)));
-    Value entries[PAGES_IN_FLIGHT][2], start = add(get(first), k->lane), differs = get(end);
-    for (int i = 0; i < PAGES_IN_FLIGHT; i++)
+    Value entries[MOST_IN_FLIGHT][2], start = add(get(first), k->lane), differs = get(end);
+    for (int i = 0; i < in_flight; i++)
       for (int side = 0; side < 2; side++)
         entries[i][side] = table_entry(k, rows[side], lt(add(start, i * WARP), get(end)),
                                        add(start, i * WARP), CACHING_PLAIN);
-    for (int i = PAGES_IN_FLIGHT - 1; i >= 0; i--)
+    for (int i = in_flight - 1; i >= 0; i--)
       differs = choose(ne(entries[i][0], entries[i][1]), add(start, i * WARP), differs);
     set(end, warp_reduce(b, ATOMIC_MIN, differs));
-    set(first, add(get(first), PAGES_IN_FLIGHT * WARP));
+    set(first, add(get(first), in_flight * WARP));
   }
   return minimum(mul(get(end), page_size), keys);
 }

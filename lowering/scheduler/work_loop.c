@@ -43,6 +43,13 @@ void work_await_inputs(const Work *work) {
     admit_next_kernel(work->k);
 }
 
+// Whatever waits for this kernel relies on its having waited too. A line's idle blocks may leave at
+// once to make room for the pool, and a pool's need not stay for the line's: one block stays for all.
+void work_end(const Work *work) {
+  IF (work->k->b, either(waits_first(work), eq(work->k->block, 0)))
+    await_earlier_kernels(work->k);
+}
+
 static void draw_ticket(const Work *work) {
   const Kernel *k = work->k;
   // Every block draws one ticket too many, and the last of those returns the counter to zero.
@@ -128,10 +135,8 @@ bool emit_attention_kernel(const Operation *operation, const WorkList *list, Rol
     report_fault(k, eq(k->thread, 0), ATTNC_FAULT_STALE_WORK_LIST);
     spoil_all_results(k, work.queue->blocks);
   }
-  // Whatever waits for this kernel relies on its having waited too. A line's idle blocks may leave at
-  // once to make room for the pool, and a pool's need not stay for the line's: one block stays for all.
-  IF (k->b, either(waits_first(&work), eq(k->block, 0)))
-    await_earlier_kernels(k);
+  if (!plan->shares)
+    work_end(&work);
   return kernel_close(k, (LaunchStep){.phase = PHASE_LAUNCH,
                                       .condition = list->role_runs[role],
                                       .blocks = work.queue->blocks,

@@ -17,6 +17,8 @@ bool emit_attention_kernel(const Operation *operation, const WorkList *list, Rol
 
 // Before the block's first use of a tensor.
 void work_await_inputs(const Work *work);
+// Before the block ends. Only a schedule whose plan `shares` calls it itself.
+void work_end(const Work *work);
 
 // Whether the block's items are all cohorts'. If so, it runs them as `work_of_cohorts`.
 Value work_is_of_cohorts(const Work *work);

@@ -289,11 +289,15 @@ void streaming_schedule(const Work *work) {
   }
   Work cohorts = work_of_cohorts(work);
   Var has_members = new_var(b, ALWAYS);
-  IF (b, invert(work_is_of_cohorts(work)))
+  Value of_cohorts = work_is_of_cohorts(work);
+  IF (b, invert(of_cohorts)) {
     set(has_members, stream_items(work));
-  ELSE (b)
-    stream_items(&cohorts);
+    work_end(work);
+  }
+  // All code for sharing lies behind the usual path's end, so that path never jumps to a cold line.
   IF (b, get(has_members)) {
+    IF (b, of_cohorts)
+      stream_items(&cohorts);
     sync_block(work->k);
     finish_members(work, work->k->shared);
   }
