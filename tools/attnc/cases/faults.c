@@ -89,7 +89,7 @@ static bool stale_sharing(Case *c, int s) {
 static bool low_host_bound(Case *c, int s) {
   bool queries = random_chance(&c->random, 0.5);
   int bound = (queries ? c->sequences[s].q_len : c->sequences[s].kv_len) - 1;
-  if (!bound)
+  if (!bound || c->shares_pages)
     return false;
   case_add_scalar(c, queries ? "max_q_len" : "max_kv_len", bound);
   for (Sequence *other = c->sequences; other < c->sequences + c->batch; other++)

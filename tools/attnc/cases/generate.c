@@ -46,6 +46,11 @@ static void add_outputs(Case *c) {
 }
 
 static void add_host_hints(Case *c) {
+  // Looser hints would turn sharing off.
+  if (c->shares_pages && !c->options.splits && case_varies(c, 0.8)) {
+    case_add_scalar(c, "max_q_len", c->max_q_len);
+    return;
+  }
   const struct {
     const char *name;
     int value;

@@ -122,6 +122,8 @@ static void add_bases(Case *c) {
   bool has_kv_base = case_varies(c, 0.15), has_q_base = case_varies(c, has_kv_base ? 0.8 : 0.1);
   for (Sequence *sequence = c->sequences; sequence < c->sequences + c->batch; sequence++) {
     sequence->kv_base = has_kv_base ? random_int(&c->random, -40, 300) : 0;
+    if (c->shares_pages && case_varies(c, 0.95)) // else it could share nothing
+      sequence->kv_base = c->sequences->kv_base;
     sequence->q_base = sequence->kv_len - sequence->q_len;
     if (has_q_base)
       sequence->q_base += sequence->kv_base + random_int(&c->random, -int_min(sequence->kv_len, 100), 60);
