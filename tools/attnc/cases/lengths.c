@@ -148,7 +148,7 @@ void draw_lengths(Case *c) {
   c->shares_pages = c->fields->page_size && case_varies(c, 0.4);
   if (c->options.batch.count)
     take_lengths(c, c->options.batch);
-  else if (c->shares_pages && random_chance(&c->random, 0.6))
+  else if (c->shares_pages && random_chance(&c->random, 0.8))
     invent_sharers(c);
   else
     invent_lengths(c);
