@@ -9,7 +9,7 @@ static Value exp_of(Builder *b, Value x) { return exp2_of(b, mul(x, M_LOG2E)); }
 
 int threads_per_row(const Kernel *k) {
   int chunks = k->fields->value_dim / CHUNK_COLUMNS;
-  return chunks / int_alignment(chunks, int_max(k->operation->plan.merge_chunks, 1));
+  return int_max(chunks / int_alignment(chunks, int_max(k->operation->plan.merge_chunks, 1)), 1);
 }
 
 static int parts_in_flight(const Kernel *k) {
@@ -23,7 +23,7 @@ static Value *word_of(Part *part, int index) {
 }
 
 static Part part_of(const Kernel *k, const Var *words) {
-  Part part;
+  Part part = {0};
   for (int i = 0; i < part_words(k); i++)
     *word_of(&part, i) = get(words[i]);
   return part;
@@ -124,7 +124,7 @@ void store_result(const Kernel *k, Value guard, const Query *query, Value first_
 void spoil_all_results(const Kernel *k, Value blocks) {
   const Arguments *a = k->arguments;
   int heads = k->fields->heads;
-  Part spoiled;
+  Part spoiled = {0};
   for (int w = 0; w < part_words(k); w++)
     *word_of(&spoiled, w) = const_f32(w ? NAN : 0);
   FOR (k->b, row, mad(k->block, k->threads, k->thread), mul(a->tokens, heads), mul(blocks, k->threads)) {
@@ -180,7 +180,7 @@ static Part read_stored(const void *context, Value index, Value present) {
   for (int first = 0; first < part_columns(k); first += CHUNK_COLUMNS)
     hw(k->b, LOAD_GENERIC, .in = {add(step_address(row, rows->first_column, 4), 4 * part_column(k, first))},
        .imm = {WIDTH_16}, .when = &present, .out = words + 2 + first, .out_count = CHUNK_COLUMNS);
-  Part part;
+  Part part = {0};
   for (int w = 0; w < part_words(k); w++)
     *word_of(&part, w) = as_f32(words[w]);
   return part;
