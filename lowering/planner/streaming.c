@@ -114,8 +114,8 @@ bool plan_streaming_prefill(const Planner *p, KernelPlan *plan) {
                        .warp_rows = 32,
                        .least_piece = 512,
                        .merges_apart = true};
-  while (plan->warp_rows > MMA_ROWS && !fits_registers(p, plan->warp_rows, plan->keys, plan->warp_rows < 32))
-    plan->warp_rows /= 2;
+  if (!fits_registers(p, plan->warp_rows, plan->keys, true))
+    plan->warp_rows = MMA_ROWS;
   choose_streaming(p, "prefill", plan);
   return fit_streaming(p, plan);
 }
