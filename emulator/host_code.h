@@ -17,4 +17,4 @@ attnc_status host_code_set_module(HostCode *code, MlirModule module, attnc_error
 MlirContext host_code_context(const HostCode *code);
 
 // Compiles the kernel on the first call.
-attnc_status host_code_program(HostCode *code, int function, const Program **program, attnc_error *error);
+attnc_status host_code_program(HostCode *code, int function, const Program **result, attnc_error *error);

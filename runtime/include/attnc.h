@@ -92,7 +92,8 @@ typedef struct attnc_kernel attnc_kernel;
 
 attnc_status attnc_bundle_open(const char *path, attnc_bundle **bundle, attnc_error *error);
 // Copies the bytes.
-attnc_status attnc_bundle_open_memory(const void *bytes, size_t size, attnc_bundle **bundle, attnc_error *error);
+attnc_status attnc_bundle_open_memory(const void *bytes, size_t size, attnc_bundle **bundle,
+                                      attnc_error *error);
 void attnc_bundle_close(attnc_bundle *bundle);
 size_t attnc_bundle_kernel_count(const attnc_bundle *bundle);
 const char *attnc_bundle_kernel_name(const attnc_bundle *bundle, size_t index);
@@ -107,7 +108,8 @@ const char *attnc_device_arch(const attnc_device *device);
 // For programs that have no CUDA code of their own. A copy waits for the device, in either direction.
 attnc_status attnc_device_alloc(attnc_device *device, size_t bytes, void **data, attnc_error *error);
 void attnc_device_free(attnc_device *device, void *data);
-attnc_status attnc_device_copy(attnc_device *device, void *to, const void *from, size_t bytes, attnc_error *error);
+attnc_status attnc_device_copy(attnc_device *device, void *to, const void *from, size_t bytes,
+                               attnc_error *error);
 
 // One description of the bundle, loaded on a device; NULL names the only one. Bundle and device must
 // outlive it. Any number of threads may use it at once.
@@ -123,7 +125,8 @@ attnc_status attnc_prepare(const attnc_kernel *kernel, const attnc_call *call, a
 attnc_status attnc_launch(const attnc_kernel *kernel, const attnc_call *call, attnc_error *error);
 attnc_status attnc_run(const attnc_kernel *kernel, const attnc_call *call, attnc_error *error);
 // Waits for the call's stream. ATTNC_DEVICE_FAULT if the device met a bad value since attnc_prepare.
-attnc_status attnc_faults(const attnc_kernel *kernel, const attnc_call *call, uint32_t *faults, attnc_error *error);
+attnc_status attnc_faults(const attnc_kernel *kernel, const attnc_call *call, uint32_t *faults,
+                          attnc_error *error);
 
 #ifdef __cplusplus
 }

@@ -74,14 +74,14 @@ static void parse_call(Arena *arena, char *text, ParsedCall *parsed) {
 static const char *const *record_arguments(HostFunction *host, const Arguments *a) {
 #define RECORDED(X)                                                                                          \
   X(tokens)                                                                                                  \
-  X(batch) X(attends) X(q.sequence_skip) X(q.token_stride) X(q.head_stride) X(out.sequence_skip)             \
-      X(out.token_stride) X(lse.present) X(lse.sequence_skip) X(lse.token_stride) X(lse.head_stride)         \
-          X(indices.head_stride) X(slots.token_stride) X(topk) X(k.block_stride) X(k.row_stride)             \
-              X(k.head_stride) X(v.base) X(v.row_stride) X(k_scale.row_stride) X(k_scale.head_stride)        \
-                  X(blocks) X(block_rows) X(block_per_sequence) X(capacity) X(default_start_step)            \
-                      X(default_kv_len) X(inputs[0].stride[0]) X(inputs[0].stride[1]) X(scale) X(max_q_len)  \
-                          X(max_kv_len) X(splits) X(parts) X(part_out_stride) X(part_lse_stride)             \
-                              X(part_out.token_stride)
+  X(batch)                                                                                                   \
+  X(attends) X(q.sequence_skip) X(q.token_stride) X(q.head_stride) X(out.sequence_skip) X(out.token_stride)  \
+      X(lse.present) X(lse.sequence_skip) X(lse.token_stride) X(lse.head_stride) X(indices.head_stride)      \
+          X(slots.token_stride) X(topk) X(k.block_stride) X(k.row_stride) X(k.head_stride) X(v.base)         \
+              X(v.row_stride) X(k_scale.row_stride) X(k_scale.head_stride) X(blocks) X(block_rows)           \
+                  X(block_per_sequence) X(capacity) X(default_start_step) X(default_kv_len)                  \
+                      X(inputs[0].stride[0]) X(inputs[0].stride[1]) X(scale) X(max_q_len) X(max_kv_len)      \
+                          X(splits) X(parts) X(part_out_stride) X(part_lse_stride) X(part_out.token_stride)
 #define NAME_OF(member) #member,
 #define VALUE_OF(member) a->member,
   static const char *const names[] = {RECORDED(NAME_OF) NULL};
@@ -136,7 +136,8 @@ static void each_tensor_alone(void **state) {
   (void)state;
   static const Case cases[] = {
       {"-out", "tensor `out` is missing"},
-      {"sinks:f32[8]", "this kernel takes no tensor `sinks`; it takes q, k, v, page_table, out, lse, q_offsets"},
+      {"sinks:f32[8]",
+       "this kernel takes no tensor `sinks`; it takes q, k, v, page_table, out, lse, q_offsets"},
       {"+q:f16[6,8,64]", "tensor `q` is given twice"},
       {"q:bf16[6,8,64]", "`q` has type bf16, but needs f16"},
       {"q:junk[6,8,64]", "`q` has type unknown, but needs f16"},
