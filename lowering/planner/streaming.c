@@ -140,7 +140,8 @@ static bool plan_prefix(const Planner *p, const KernelPlan *decode, KernelPlan *
   enum { COHORT_ROWS = 64, LEAST_MEMBERS = 8, MOST_STAGES = 4 };
   int warps = decode->threads / WARP;
   *plan = (KernelPlan){.is_prefix = true, .gang = 1};
-  plan->keys = chosen(p->choices, "prefix", "keys", (Allowed){MMA_KEYS, 64, -1}, 2 * MMA_KEYS);
+  plan->keys = chosen(p->choices, "prefix", "keys", (Allowed){MMA_KEYS, 64, -1},
+                      fits_registers(p, 2 * MMA_ROWS, 4 * MMA_KEYS, false) ? 4 * MMA_KEYS : 2 * MMA_KEYS);
   plan->warp_rows = chosen(p->choices, "prefix", "warp_rows", (Allowed){MMA_ROWS, 32, -1},
                            fits_registers(p, 2 * MMA_ROWS, plan->keys, false) ? 2 * MMA_ROWS : MMA_ROWS);
   int rows = chosen(p->choices, "prefix", "rows", (Allowed){32, 256, -1},
