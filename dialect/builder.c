@@ -19,7 +19,6 @@ Arena *builder_arena(const Builder *b) { return b->arena; }
 MlirContext builder_context(const Builder *b) { return b->context; }
 MlirOperation builder_function(const Builder *b) { return b->function; }
 KernelShape builder_kernel_shape(const Builder *b) { return b->shape; }
-MlirType builder_type(const Builder *b, Type type) { return b->types[type]; }
 
 const Value *builder_parameters(const Builder *b, int *count) {
   *count = b->parameter_count;
@@ -135,13 +134,6 @@ MlirOperation build_operation(Builder *b, OperationSpec spec, Value *results) {
 }
 
 // Values
-
-Value value_of_ir(Builder *b, MlirValue ir) {
-  for (Type type = TYPE_I1; type <= TYPE_TENSOR_MAP; type++)
-    if (mlirTypeEqual(mlirValueGetType(ir), b->types[type]))
-      return (Value){.builder = b, .type = type, .ir = ir};
-  return misuse(b, "a value's type is none of the builder's");
-}
 
 static Value build_constant(Builder *b, Value constant) {
   MlirType type = b->types[constant.type];

@@ -82,8 +82,6 @@ void builder_fail(Builder *b, const char *format, ...) __attribute__((format(pri
 
 // The same value, made an SSA value of `b`'s function: a constant is built, a host Value is passed in.
 Value materialize(Builder *b, Value value);
-Value value_of_ir(Builder *b, MlirValue ir);
-MlirType builder_type(const Builder *b, Type type);
 
 typedef struct {
   const char *name;

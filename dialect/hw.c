@@ -106,19 +106,16 @@ static const char *violation(HwOp op, const int *imm, int repeated, int results)
   case HW_COPY_PART:
     return unless(imm[0] >= WIDTH_4, "it copies 4, 8 or 16 bytes");
   case HW_COPY_WAIT:
-  case HW_BULK_WAIT:
     return unless(imm[0] >= 0, "the number of groups is negative");
   case HW_BARRIER_SYNC:
   case HW_BARRIER_ARRIVE:
     return unless(within(imm[0], 32, 1024) && imm[0] % 32 == 0,
                   "its threads must be whole warps of one block");
   case HW_TENSOR_LOAD:
-  case HW_TENSOR_STORE:
     return unless(within(imm[0], 1, 5) && repeated == imm[0],
                   "it takes one coordinate for each of 1 to 5 axes");
   case HW_LOAD_MATRIX:
     return unless(results == 1 || results == 2 || results == 4, "it loads 1, 2 or 4 matrices");
-  case HW_STORE_MATRIX:
   case HW_MMA:
     return unless(repeated == 4, "it takes 4 repeated operands");
   case HW_WGMMA_SS:

@@ -26,7 +26,7 @@ typedef enum { CACHING_PLAIN, CACHING_COHERENT } Caching;
 typedef enum { EVICT_NORMAL, EVICT_FIRST, EVICT_LAST } Eviction;
 typedef enum { ATOMIC_ADD, ATOMIC_OR, ATOMIC_MIN, ATOMIC_MAX, ATOMIC_WRAP } Atomic;
 typedef enum { SHUFFLE_FROM, SHUFFLE_XOR, SHUFFLE_UP } Shuffle;
-typedef enum { OPERAND_F16, OPERAND_BF16, OPERAND_TF32 } Operand;
+typedef enum { OPERAND_F16, OPERAND_BF16 } Operand;
 typedef enum {
   APPROX_EXP2,
   APPROX_LOG2,

@@ -29,7 +29,6 @@ struct GlobalMemory {
   Log written, written_before; // Spans; those of the launch before are sorted and apart
   bool fenced, admitted_next;
   View *last_used;
-  Log late_writes; // each a Span and its bytes
 };
 
 GlobalMemory *global_create(void) { return calloc(1, sizeof(GlobalMemory)); }
@@ -40,7 +39,6 @@ void global_destroy(GlobalMemory *memory) {
   free(memory->current.views);
   free(memory->written.bytes);
   free(memory->written_before.bytes);
-  free(memory->late_writes.bytes);
   free(memory);
 }
 
@@ -113,17 +111,6 @@ static void *host_pointer(uint64_t address) {
   return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): kernels hold addresses as integers
 }
 
-void global_end_launch(GlobalMemory *memory) {
-  Log *log = &memory->late_writes;
-  for (size_t at = 0; at < log->size;) {
-    Span span;
-    memcpy(&span, log->bytes + at, sizeof span);
-    memcpy(host_pointer(span.begin), log->bytes + at + sizeof span, span.end - span.begin);
-    at += sizeof span + span.end - span.begin;
-  }
-  log->size = 0;
-}
-
 static bool allows(const View *view, uint64_t address, size_t bytes, bool writes) {
   if (address < view->span.begin || address >= view->span.end || (writes && !view->region->writable))
     return false;
@@ -191,12 +178,4 @@ void *global_access(Thread *t, uint64_t address, size_t bytes, unsigned alignmen
   if (writes && t->site->kind != HW_ATOMIC_GLOBAL) // two kernels' atomics may meet
     *(Span *)thread_log(t, &m->global->written, sizeof span) = span;
   return host_pointer(address);
-}
-
-void global_write_late(Thread *t, uint64_t address, const void *from, size_t bytes) {
-  global_access(t, address, bytes, 1, true);
-  Span span = {address, address + bytes};
-  char *record = thread_log(t, &t->machine->global->late_writes, sizeof span + bytes);
-  memcpy(record, &span, sizeof span);
-  memcpy(record + sizeof span, from, bytes);
 }

@@ -9,12 +9,9 @@ GlobalMemory *global_create(void);
 void global_destroy(GlobalMemory *memory);
 // False if memory is short.
 bool global_begin_launch(GlobalMemory *memory, const DriverLaunch *launch);
-void global_end_launch(GlobalMemory *memory);
 void global_note_fence(GlobalMemory *memory);
 // The kernel has let the next one start.
 void global_note_admission(GlobalMemory *memory);
 
 // The bytes, once the thread is found to have the right to them. `alignment` is a power of two.
 void *global_access(Thread *t, uint64_t address, size_t bytes, unsigned alignment, bool writes);
-// A write of the copy engine, which nothing can wait for: it lands when the kernel ends.
-void global_write_late(Thread *t, uint64_t address, const void *from, size_t bytes);

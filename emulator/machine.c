@@ -118,9 +118,6 @@ static void check_copies_are_over(Machine *m) {
   for (const Mbarrier *barrier = m->mbarriers; barrier < m->mbarriers + m->mbarrier_count; barrier++)
     if (barrier->last_load_phase > barrier->observed)
       report(m, m->threads, barrier->last_load, "the block ends, and no thread has waited for this copy");
-  for (const Thread *t = m->threads; t < m->threads + m->launch->threads; t++)
-    if (t->last_store_group > t->stores_awaited)
-      report(m, t, t->last_store, "the block ends while this store may still read shared memory");
 }
 
 // A multiplier that visits every block once.
@@ -163,6 +160,5 @@ attnc_status machine_launch(Machine *m, const Program *program, const DriverLaun
     if (m->status == ATTNC_OK)
       check_copies_are_over(m);
   }
-  global_end_launch(m->global);
   return m->status;
 }

@@ -33,10 +33,7 @@ typedef struct {
   const Queue *queue; // where it sleeps
   int id, lane;
   Log copies; // of cp.async, not yet waited for
-  int32_t copy_groups, store_groups;
-  int store_agent; // 0: none yet
-  const Site *last_store;
-  int32_t last_store_group, stores_awaited;
+  int32_t copy_groups;
 } Thread;
 
 typedef struct {

@@ -134,11 +134,6 @@ void emulate_pack_float8(Thread *t) {
   t->frame.result.i = narrow_to_byte(e5m2, t->frame.in[0].f) | narrow_to_byte(e5m2, t->frame.in[1].f) << 8;
 }
 
-void emulate_round_tf32(Thread *t) {
-  Slot x = t->frame.in[0];
-  t->frame.result.i = (isfinite(x.f) ? x.i + 0x1000 : x.i) & ~0x1fffU;
-}
-
 void emulate_permute(Thread *t) {
   const Slot *in = t->frame.in;
   uint64_t bytes = (uint64_t)in[1].i << 32 | in[0].i;
@@ -159,7 +154,6 @@ void emulate_logic3(Thread *t) {
 }
 
 void emulate_count_bits(Thread *t) { t->frame.result.i = __builtin_popcount(t->frame.in[0].i); }
-void emulate_leading_zeros(Thread *t) { t->frame.result.i = __builtin_clzg(t->frame.in[0].i, 32); }
 
 // Undefined in LLVM, and a trap on the host.
 void check_division(Thread *t) {

@@ -1,4 +1,4 @@
-// The bulk copy engine. Shared memory is read or written at once, but stamped with the phase or group that
+// The bulk copy engine. Shared memory is written at once, but stamped with the phase that
 // ends the copy, so whatever could tell that from a later moment is reported.
 #include "emulator/global_memory.h"
 #include "emulator/operations.h"
@@ -64,14 +64,10 @@ static uint8_t *chunk_of(Thread *t, const Box *box, uint32_t row, uint32_t at, c
                        access);
 }
 
-static Access load_access(const Thread *t, const Mbarrier *barrier) {
-  return (Access){ACCESS_WRITE | ACCESS_ASYNC_PROXY, t->lane, mbarrier_stamp(t, barrier)};
-}
-
 void emulate_tensor_load(Thread *t) {
   Box box = box_of(t);
   Mbarrier *barrier = mbarrier_at(t, t->frame.in[2].i);
-  Access access = load_access(t, barrier);
+  Access access = {ACCESS_WRITE | ACCESS_ASYNC_PROXY, t->lane, mbarrier_stamp(t, barrier)};
   for (uint32_t index = 0; index < box.rows; index++) {
     Row row = row_of(&box, index);
     uint8_t bytes[MAX_ROW_BYTES];
@@ -85,51 +81,9 @@ void emulate_tensor_load(Thread *t) {
   mbarrier_complete_bytes(t, barrier, box.rows * box.row_bytes);
 }
 
-void emulate_tensor_store(Thread *t) {
-  Box box = box_of(t);
-  for (int axis = 0; axis < box.map.rank; axis++)
-    if (box.corner[axis] < 0)
-      thread_fault(t, "a store cannot start at the negative coordinate %d", (int)box.corner[axis]);
-  if (!t->store_agent)
-    t->store_agent = thread_new_agent(t);
-  t->last_store = t->site;
-  t->last_store_group = t->store_groups + 1;
-  Access access = {ACCESS_ASYNC_PROXY, t->lane,
-                   thread_stamp(t, t->store_agent, LANE_ALL, t->last_store_group)};
-  for (uint32_t index = 0; index < box.rows; index++) {
-    Row row = row_of(&box, index);
-    uint8_t bytes[MAX_ROW_BYTES];
-    for (uint32_t at = 0; at < row.end; at += CHUNK_BYTES)
-      memcpy(bytes + at, chunk_of(t, &box, index, at, &access), CHUNK_BYTES);
-    if (row.end > 0)
-      global_write_late(t, row.global, bytes, row.end);
-  }
-}
-
 void emulate_tensor_map_prefetch(Thread *t) { tensor_map_at(t, t->frame.in[0].l); }
 
 void emulate_bulk_prefetch(Thread *t) {
   if (t->frame.in[0].l % CHUNK_BYTES || t->frame.in[1].i % CHUNK_BYTES)
     thread_fault(t, "misaligned: a bulk prefetch's address and size are multiples of %d", CHUNK_BYTES);
-}
-
-void emulate_bulk_load(Thread *t) {
-  const Slot *in = t->frame.in;
-  uint32_t bytes = in[2].i;
-  if (bytes % CHUNK_BYTES)
-    thread_fault(t, "misaligned: %u bytes are no multiple of 16", bytes);
-  Mbarrier *barrier = mbarrier_at(t, in[3].i);
-  Access access = load_access(t, barrier);
-  const uint8_t *source = bytes ? global_access(t, in[1].l, bytes, CHUNK_BYTES, false) : NULL;
-  for (uint32_t at = 0; at < bytes; at += CHUNK_BYTES)
-    memcpy(shared_access(t, in[0].i + at, CHUNK_BYTES, &access), source + at, CHUNK_BYTES);
-  mbarrier_complete_bytes(t, barrier, bytes);
-}
-
-void emulate_bulk_commit(Thread *t) { t->store_groups++; }
-
-void emulate_bulk_wait(Thread *t) {
-  epoch_raise(&t->stores_awaited, t->store_groups - t->site->imm[0]);
-  if (t->store_agent)
-    t->warp->clock.of[t->store_agent].done = t->stores_awaited;
 }

@@ -75,19 +75,6 @@ void emulate_load_matrix(Thread *t) {
   }
 }
 
-void emulate_store_matrix(Thread *t) {
-  Access access = access_now(t, ACCESS_WRITE, LANE_ALL);
-  for (int index = 0; index < t->site->repeated_count; index++) {
-    Matrix matrix;
-    for (int lane = 0; lane < WARP_LANES; lane++)
-      matrix.pairs[lane] = frame(t, lane)->words[index];
-    if (t->site->imm[0])
-      matrix = transposed(&matrix);
-    for (int row = 0; row < 8; row++)
-      memcpy(row_in_memory(t, index, row, &access), matrix.rows[row], CHUNK_BYTES);
-  }
-}
-
 void emulate_transpose_matrix(Thread *t) {
   Matrix matrix;
   for (int lane = 0; lane < WARP_LANES; lane++)

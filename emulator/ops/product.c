@@ -9,7 +9,7 @@ typedef int32_t Mask __attribute__((ext_vector_type(16)));
 typedef uint16_t Shorts __attribute__((ext_vector_type(16)));
 typedef _Float16 Halves __attribute__((ext_vector_type(16)));
 
-// The two elements of each word. A tf32 word has one, and a zero.
+// The two elements of each word.
 __attribute__((always_inline)) static inline void widen(Operand operand, const void *from, Column reals[2]) {
   Words words;
   memcpy(&words, from, sizeof words);
@@ -17,8 +17,8 @@ __attribute__((always_inline)) static inline void widen(Operand operand, const v
     reals[0] = __builtin_convertvector((Halves) __builtin_convertvector(words, Shorts), Column);
     reals[1] = __builtin_convertvector((Halves) __builtin_convertvector(words >> 16, Shorts), Column);
   } else {
-    reals[0] = operand == OPERAND_BF16 ? (Column)(words << 16) : (Column)0;
-    reals[1] = (Column)(words & (operand == OPERAND_BF16 ? 0xffff0000 : 0xffffe000));
+    reals[0] = (Column)(words << 16);
+    reals[1] = (Column)(words & 0xffff0000);
   }
 }
 

@@ -30,7 +30,6 @@ static inline int words_of(int bytes) { return int_ceil_div(bytes, 4); }
   hw(b, LOAD_SHARED, .in = {address}, .imm = {width_of(bytes)}, .when = GUARD(guard), .out = (words),        \
      .out_count = words_of(bytes))
 #define load_shared(b, address) load_shared_words(b, ALWAYS, address, 4, NULL)
-#define load_shared_half(b, address) load_shared_words(b, ALWAYS, address, 2, NULL)
 #define store_shared_words(b, guard, address, bytes, words)                                                  \
   hw(b, STORE_SHARED, .in = {address}, .rest = (words), .rest_count = words_of(bytes),                       \
      .imm = {width_of(bytes)}, .when = GUARD(guard))

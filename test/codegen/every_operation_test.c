@@ -54,7 +54,7 @@ static void use(Source *s, HwOp op, Variant variant) {
       call.in[i] = guarded && is_optional(info, i) ? literal(0) : unknown(s, info->operands[i]);
     for (int i = 0; i < variant.repeated; i++)
       rest[i] = unknown(s, info->operands[fixed]);
-    if (op == HW_TENSOR_LOAD || op == HW_TENSOR_STORE)
+    if (op == HW_TENSOR_LOAD)
       call.in[1] = s->map;
     if (is_product)
       hw(s->b, WGMMA_FENCE, .rest = rest, .rest_count = variant.repeated, .out = rest);
@@ -106,7 +106,6 @@ static void use_with_choices(Source *s, HwOp op, int first, int second) {
     use(s, op, (Variant){{128}});
     break;
   case HW_TENSOR_LOAD:
-  case HW_TENSOR_STORE:
     for (int rank = 1; rank <= 5; rank++)
       use(s, op, (Variant){{rank}, rank});
     break;
@@ -114,7 +113,6 @@ static void use_with_choices(Source *s, HwOp op, int first, int second) {
     for (int matrices = 1; matrices <= 4; matrices *= 2)
       use(s, op, (Variant){{first}, 0, matrices});
     break;
-  case HW_STORE_MATRIX:
   case HW_MMA:
   case HW_PIN:
     use(s, op, (Variant){{first}, 4});

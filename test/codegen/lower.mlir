@@ -38,10 +38,10 @@ module attributes {attn.target = "sm_90a"} {
   func.func @optional_operands(%word: i32, %from: i64, %policy: i64) attributes {hw.kernel, hw.threads = 32} {
     %true = arith.constant true
     %none = arith.constant 0 : i64
-    // CHECK: .shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [$0], [$1], $2, [$3], $4;"
-    "hw.bulk_load"(%true, %word, %from, %word, %word, %policy) : (i1, i32, i64, i32, i32, i64) -> ()
-    // CHECK: complete_tx::bytes [$0], [$1], $2, [$3];"
-    "hw.bulk_load"(%true, %word, %from, %word, %word, %none) : (i1, i32, i64, i32, i32, i64) -> ()
+    // CHECK: .shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [$0], [$1, {$4}], [$2], $3;"
+    "hw.tensor_load"(%true, %word, %from, %word, %policy, %word) {imm = array<i32: 1>} : (i1, i32, i64, i32, i64, i32) -> ()
+    // CHECK: complete_tx::bytes [$0], [$1, {$4}], [$2];"
+    "hw.tensor_load"(%true, %word, %from, %word, %none, %word) {imm = array<i32: 1>} : (i1, i32, i64, i32, i64, i32) -> ()
     return
   }
 

@@ -74,11 +74,6 @@ static uint8_t nearest_float8(bool e5m2, float x) {
   return code | (signbit(x) ? 0x80 : 0);
 }
 
-static float round_tf32(float x) {
-  int exponent = int_max(ilogbf(x), -126) - 10;
-  return isfinite(x) ? (float)ldexp(round(ldexp(x, -exponent)), exponent) : x;
-}
-
 static uint8_t permuted_byte(const Word *in, int index) {
   uint32_t selector = in[2].bits >> 4 * index & 15;
   uint8_t byte = in[selector / 4 % 2].bytes[selector % 4];
@@ -86,15 +81,13 @@ static uint8_t permuted_byte(const Word *in, int index) {
 }
 
 static void expect_bitwise(HwOp op, int table, const Word *in, Word *out) {
-  out->bits = op == HW_LEADING_ZEROS ? 32 : 0;
+  out->bits = 0;
   for (int bit = 0; bit < 32; bit++) {
     uint32_t a = in[0].bits >> bit & 1, b = in[1].bits >> bit & 1, c = in[2].bits >> bit & 1;
     if (op == HW_LOGIC3)
       out->bits |= (table >> (4 * a + 2 * b + c) & 1U) << bit;
-    else if (op == HW_COUNT_BITS)
+    else
       out->bits += a;
-    else if (a)
-      out->bits = 31 - bit;
   }
 }
 
@@ -123,9 +116,6 @@ static void expect_one(HwOp op, int imm, const Word *in, Word *out) {
   case HW_PACK_FLOAT8:
     *out = (Word){.bytes = {nearest_float8(imm, in[0].real), nearest_float8(imm, in[1].real)}};
     break;
-  case HW_ROUND_TF32:
-    out->real = round_tf32(in->real);
-    break;
   case HW_PERMUTE:
     for (int i = 0; i < 4; i++)
       out->bytes[i] = permuted_byte(in, i);
@@ -147,25 +137,16 @@ static Probe probe_of(HwOp op, int imm) {
                  .variant = {op, imm},
                  .threads = THREADS,
                  .blocks = BLOCKS,
-                 .reals = hw_info(op)->results[0] == 'f' || op == HW_ROUND_TF32};
+                 .reals = hw_info(op)->results[0] == 'f'};
 }
 
 void add_arithmetic_probes(Probes *probes) {
-  static const int exact[][2] = {{HW_MULTIPLY_UP},
-                                 {HW_PACK, OPERAND_F16},
-                                 {HW_PACK, OPERAND_BF16},
-                                 {HW_UNPACK_F16},
-                                 {HW_PAIR_FMA, OPERAND_F16},
-                                 {HW_PAIR_FMA, OPERAND_BF16},
-                                 {HW_UNPACK_E4M3},
-                                 {HW_PACK_FLOAT8, 0},
-                                 {HW_PACK_FLOAT8, 1},
-                                 {HW_ROUND_TF32},
-                                 {HW_PERMUTE},
-                                 {HW_LOGIC3, 0xea},
-                                 {HW_LOGIC3, 0x1b},
-                                 {HW_COUNT_BITS},
-                                 {HW_LEADING_ZEROS}};
+  static const int exact[][2] = {{HW_MULTIPLY_UP}, {HW_PACK, OPERAND_F16},     {HW_PACK, OPERAND_BF16},
+                                 {HW_UNPACK_F16},  {HW_PAIR_FMA, OPERAND_F16}, {HW_PAIR_FMA, OPERAND_BF16},
+                                 {HW_UNPACK_E4M3}, {HW_PACK_FLOAT8, 0},        {HW_PACK_FLOAT8, 1},
+
+                                 {HW_PERMUTE},     {HW_LOGIC3, 0xea},          {HW_LOGIC3, 0x1b},
+                                 {HW_COUNT_BITS}};
   for (int i = 0; i < COUNT_OF(exact); i++)
     probes_add(probes, probe_of(exact[i][0], exact[i][1]));
   // The manual's bounds, relative and absolute, and the rounding of the exact result.

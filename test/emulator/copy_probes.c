@@ -42,28 +42,8 @@ static void expect_async(const Probe *probe, const Memory *in, Memory *out) {
   }
 }
 
-enum { BULK_BYTES = 48 };
-
-// Each thread copies one piece, and they land in reverse order.
-static void build_bulk(const Kernel *k) {
-  Value barrier = new_mbarrier(k, 0, THREADS), policy = any_policy(k);
-  Value to = mad(sub(THREADS - 1, k->thread), BULK_BYTES, k->shared),
-        from = add(k->in, mul(k->thread, BULK_BYTES));
-  hw(k->b, MBARRIER_EXPECT, .in = {barrier, literal(BULK_BYTES)});
-  hw(k->b, BULK_PREFETCH, .in = {from, literal(BULK_BYTES)});
-  hw(k->b, BULK_LOAD, .in = {to, from, literal(BULK_BYTES), barrier, policy});
-  hw(k->b, MBARRIER_WAIT, .in = {barrier, literal(0)});
-  shared_to_output(k, THREADS * BULK_BYTES);
-}
-
-static void expect_bulk(const Probe *probe, const Memory *in, Memory *out) {
-  (void)probe;
-  for (size_t i = 0; i < THREADS; i++)
-    memcpy(out->bytes + (THREADS - 1 - i) * BULK_BYTES, in->bytes + i * BULK_BYTES, BULK_BYTES);
-}
-
 // The variant of a tensor copy. The box overhangs the tensor's start or end on every axis.
-enum { RANK, SWIZZLE, ELEMENT_BYTES, OVERHANGS_END, SHARED_OFFSET, STORES };
+enum { RANK, SWIZZLE, ELEMENT_BYTES, OVERHANGS_END, SHARED_OFFSET };
 
 static DriverMap map_of(const int *variant) {
   int element = variant[ELEMENT_BYTES], row_bytes = variant[SWIZZLE] ? variant[SWIZZLE] : 48;
@@ -84,7 +64,7 @@ static int corner(const int *variant, int axis) {
   int overhang = axis ? 1 : 16 / map.element_bytes;
   if (variant[OVERHANGS_END])
     return (int)(map.extent[axis] - map.box[axis]) + overhang;
-  return variant[STORES] ? 0 : -overhang;
+  return -overhang;
 }
 
 static int box_bytes(const int *variant) {
@@ -106,16 +86,10 @@ static void build_tensor(const Kernel *k) {
   for (int axis = 0; axis < variant[RANK]; axis++)
     coordinates[axis] = const_i32(corner(variant, axis));
   hw(k->b, TENSOR_MAP_PREFETCH, .in = {k->map}, .when = &first);
+  hw(k->b, BULK_PREFETCH, .in = {k->in, literal(48)});
   input_to_shared(k, staged_bytes(variant));
   hw(k->b, FENCE_ASYNC);
   Value barrier = new_mbarrier(k, 0, 1), policy = any_policy(k);
-  if (variant[STORES]) {
-    hw(k->b, TENSOR_STORE, .in = {box, k->map}, .rest = coordinates, .rest_count = variant[RANK],
-       .imm = {variant[RANK]}, .when = &first);
-    hw(k->b, BULK_COMMIT);
-    hw(k->b, BULK_WAIT, .imm = {0});
-    return;
-  }
   hw(k->b, MBARRIER_EXPECT, .in = {barrier, literal(box_bytes(variant))}, .when = &first);
   hw(k->b, TENSOR_LOAD, .in = {box, k->map, barrier, policy}, .rest = coordinates,
      .rest_count = variant[RANK], .imm = {variant[RANK]}, .when = &first);
@@ -126,8 +100,7 @@ static void build_tensor(const Kernel *k) {
 static void expect_tensor(const Probe *probe, const Memory *in, Memory *out) {
   const int *variant = probe->variant;
   const DriverMap *map = &probe->map;
-  if (!variant[STORES])
-    memcpy(out, in, staged_bytes(variant));
+  memcpy(out, in, staged_bytes(variant));
   for (int byte = 0; byte < box_bytes(variant); byte++) {
     int global = byte % map->element_bytes, rest = byte / map->element_bytes;
     bool inside = true;
@@ -137,10 +110,7 @@ static void expect_tensor(const Probe *probe, const Memory *in, Memory *out) {
       global += coordinate * (int)map->stride[axis];
     }
     int shared = swizzle_offset(variant[SHARED_OFFSET] + byte, variant[SWIZZLE]);
-    if (!variant[STORES])
-      out->bytes[shared] = inside ? in->bytes[global] : 0;
-    else if (inside)
-      out->bytes[global] = in->bytes[shared];
+    out->bytes[shared] = inside ? in->bytes[global] : 0;
   }
 }
 
@@ -151,16 +121,14 @@ void add_copy_probes(Probes *probes) {
           probes,
           (Probe){
               "copy_async", build_async, expect_async, {width, kind == 1, kind == 2}, .threads = THREADS});
-  probes_add(probes, (Probe){"bulk_load", build_bulk, expect_bulk, .threads = THREADS});
   static const int swizzles[] = {0, 32, 64, 128};
-  for (int i = 0; i < 40; i++) {
-    int rank = i % 5 + 1, swizzle = i % 4, element = 1 << i / 3 % 4, stores = i / 20;
-    Probe probe = {stores ? "tensor_store" : "tensor_load",
+  for (int i = 0; i < 20; i++) {
+    int rank = i % 5 + 1, swizzle = i % 4, element = 1 << i / 3 % 4;
+    Probe probe = {"tensor_load",
                    build_tensor,
                    expect_tensor,
-                   {rank, swizzles[swizzle], element, i % 3 != 0, i % 7 == 2 ? 384 : 0, stores},
-                   .threads = THREADS,
-                   .maps_output = stores};
+                   {rank, swizzles[swizzle], element, i % 3 != 0, i % 7 == 2 ? 384 : 0},
+                   .threads = THREADS};
     probe.map = map_of(probe.variant);
     probes_add(probes, probe);
   }

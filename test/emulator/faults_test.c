@@ -78,10 +78,11 @@ static void leave_copies_uncommitted(const Kernel *k) {
 }
 
 static Value start_bulk_load(const Kernel *k, int expected_bytes) {
-  Value barrier = new_mbarrier(k, 0, 1), policy = any_policy(k);
+  Value barrier = new_mbarrier(k, 0, 1), policy = any_policy(k), origin = const_i32(0);
   IF (k->b, eq(k->thread, 0)) {
     hw(k->b, MBARRIER_EXPECT, .in = {barrier, literal(expected_bytes)});
-    hw(k->b, BULK_LOAD, .in = {k->shared, k->in, literal(512), barrier, policy});
+    hw(k->b, TENSOR_LOAD, .in = {k->shared, k->map, barrier, policy}, .rest = &origin, .rest_count = 1,
+       .imm = {1});
   }
   return barrier;
 }
@@ -190,19 +191,6 @@ static void compute_after_the_fence(const Kernel *k) {
   hw(k->b, WGMMA_WAIT, .rest = sums, .rest_count = 4, .out = sums);
 }
 
-static void store_a_tensor(const Kernel *k) {
-  Value origin = const_i32(0), first = eq(k->thread, 0);
-  fill_for_the_async_proxy(k);
-  hw(k->b, TENSOR_STORE, .in = {k->shared, k->map}, .rest = &origin, .rest_count = 1, .imm = {1},
-     .when = &first);
-  hw(k->b, BULK_COMMIT);
-  if (does(k, WAIT) && does(k, WAIT_FIRST))
-    hw(k->b, BULK_WAIT);
-  sync_block(k);
-  if (does(k, WAIT))
-    store(k, own_word(k));
-}
-
 typedef struct {
   const char *name;
   void (*build)(const Kernel *k);
@@ -227,9 +215,9 @@ static const Fault FAULTS[] = {
     FAULT(race_between_lanes, "load_shared", "no sync_warp"),
     FAULT(wait_for_too_few_copies, "load_shared", "before a wait for the copy_async"),
     FAULT(leave_copies_uncommitted, "load_shared", "before a wait for the copy_async"),
-    FAULT(skip_the_mbarrier, "load_shared", "before a wait for the bulk_load"),
+    FAULT(skip_the_mbarrier, "load_shared", "before a wait for the tensor_load"),
     FAULT(expect_too_many_bytes, "deadlock", "lacks 0 of 1 arrivals and 16 bytes"),
-    FAULT(abandon_a_load, "bulk_load", "no thread has waited"),
+    FAULT(abandon_a_load, "tensor_load", "no thread has waited"),
     FAULT(use_no_mbarrier, "mbarrier_arrive", "no initialised mbarrier"),
     FAULT(miss_a_barrier, "deadlock in kernel probe, block 0: warps 0-2 wait",
           "barrier 0, which has 96 of 128"),
@@ -246,9 +234,6 @@ static const Fault FAULTS[] = {
     WITHOUT(WAIT_FOR_ALL, multiply, "wgmma_wait", "stay in flight"),
     WITHOUT(RESULTS_OF_WAIT, multiply, "arithmetic", "not come through a wgmma_wait"),
     WITHOUT(WAIT_FIRST, multiply, "_s", "shared offset"),
-    WITHOUT(PROXY_FENCE, store_a_tensor, "tensor_store", "no fence_async"),
-    WITHOUT(WAIT, store_a_tensor, "tensor_store", "the block ends"),
-    WITHOUT(WAIT_FIRST, store_a_tensor, "store_shared", "before a wait for the tensor_store"),
 };
 
 static void expect_in(const attnc_error *error, const char *text) {
@@ -269,7 +254,6 @@ static void reports_only_the_fault(void **state) {
                    .variant = {false, fault->omitted},
                    .threads = 128,
                    .map = {.element_bytes = 4, .rank = 1, .extent = {128}, .box = {128}},
-                   .maps_output = true,
                    .input_view = fault->build == read_a_gap ? &rows_with_gaps : NULL,
                    .dependent = fault->build == skip_the_grid_wait};
     assert_int_equal(probe_run(&probe, device, 2, &in, &out, &error), ATTNC_DEVICE_ERROR);

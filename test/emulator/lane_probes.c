@@ -52,32 +52,21 @@ static void expect_exchange(const Probe *probe, const Memory *in, Memory *out) {
 
 // Lane n names the row at chunk 5n mod 32.
 static void build_matrices(const Kernel *k) {
-  int count = k->variant[2];
+  int count = k->variant[0];
   Value row = mad(modulo(mul(k->thread, 5), 32), 16, k->shared), words[4];
-  if (k->variant[0] == HW_LOAD_MATRIX) {
-    input_to_shared(k, 512);
-    hw(k->b, LOAD_MATRIX, .in = {row}, .imm = {k->variant[1]}, .out = words, .out_count = count);
-    thread_output(k, words, count);
-    return;
-  }
-  for (int i = 0; i < count; i++)
-    words[i] = input_word(k, mad(k->thread, count, i));
-  hw(k->b, STORE_MATRIX, .in = {row}, .rest = words, .rest_count = count, .imm = {k->variant[1]});
-  hw(k->b, SYNC_WARP);
-  shared_to_output(k, 512);
+  input_to_shared(k, 512);
+  hw(k->b, LOAD_MATRIX, .in = {row}, .imm = {k->variant[1]}, .out = words, .out_count = count);
+  thread_output(k, words, count);
 }
 
 static void expect_matrices(const Probe *probe, const Memory *in, Memory *out) {
-  int count = probe->variant[2];
+  int count = probe->variant[0];
   for (int held = 0; held < 64 * count; held++) {
     int lane = held / (2 * count), matrix = held / 2 % count, row = lane / 4,
         column = lane % 4 * 2 + held % 2;
     int stored = probe->variant[1] ? (8 * matrix + column) * 5 % 32 * 8 + row
                                    : (8 * matrix + row) * 5 % 32 * 8 + column;
-    if (probe->variant[0] == HW_LOAD_MATRIX)
-      out->halves[held] = in->halves[stored];
-    else
-      out->halves[stored] = in->halves[held];
+    out->halves[held] = in->halves[stored];
   }
 }
 
@@ -88,11 +77,8 @@ void add_lane_probes(Probes *probes) {
     for (int imm = 0, op = variant_counts[i][0]; imm < variant_counts[i][1]; imm++)
       probes_add(probes,
                  (Probe){hw_info(op)->name, build_exchange, expect_exchange, {op, imm}, .threads = THREADS});
-  for (int transposed = 0; transposed < 2; transposed++) {
+  for (int transposed = 0; transposed < 2; transposed++)
     for (int count = 1; count <= 4; count *= 2)
-      probes_add(probes, (Probe){"load_matrix", build_matrices, expect_matrices,
-                                 .variant = {HW_LOAD_MATRIX, transposed, count}});
-    probes_add(probes, (Probe){"store_matrix", build_matrices, expect_matrices,
-                               .variant = {HW_STORE_MATRIX, transposed, 4}});
-  }
+      probes_add(probes,
+                 (Probe){"load_matrix", build_matrices, expect_matrices, .variant = {count, transposed}});
 }

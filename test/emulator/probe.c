@@ -92,7 +92,7 @@ static attnc_status load(const Probe *probe, Arena *arena, attnc_device *device,
 static attnc_status launch(const Probe *probe, attnc_device *device, void *loaded, int launches, char *in,
                            char *out, attnc_error *error) {
   DriverMap map = probe->map;
-  map.base = probe->maps_output ? out : in;
+  map.base = in;
   DriverMapBytes encoded = {0};
   attnc_status status = map.rank ? device->driver->encode_map(device, &map, &encoded, error) : ATTNC_OK;
   DriverRegion whole = {.element_bytes = 4, .rank = 1, .extent = {PROBE_WORDS}, .stride = {4}};

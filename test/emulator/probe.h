@@ -26,7 +26,6 @@ typedef enum {
   INPUT_MODERATE, // f32 from -6 to 6
   INPUT_F16,      // multiples of 1/8 up to 2, whose products add up exactly
   INPUT_BF16,
-  INPUT_TF32, // and noise in the bits that tf32 drops
 } Input;
 
 typedef struct Probe {
@@ -37,10 +36,9 @@ typedef struct Probe {
   int variant[6];
   int threads, blocks; // 0: a warp, one block
   Input input;
-  bool reals;                // the results are f32: NaNs are alike, and these errors allowed
-  double relative, absolute; // against the exact result
-  DriverMap map;             // of `in`, or of `out`; rank 0: none
-  bool maps_output;
+  bool reals;                     // the results are f32: NaNs are alike, and these errors allowed
+  double relative, absolute;      // against the exact result
+  DriverMap map;                  // of `in`, or of `out`; rank 0: none
   const DriverRegion *input_view; // NULL: all of `in` is bound
   bool dependent;
 } Probe;

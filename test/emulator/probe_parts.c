@@ -16,7 +16,7 @@ static uint32_t special_word(uint32_t choice, uint32_t bits) {
   switch (choice % 8) {
   case 0:
     return specials[bits % COUNT_OF(specials)];
-  case 1: // a tie of bf16, f16 or tf32
+  case 1: // a tie of bf16 or f16
     return (bits & 0x87ff8000) | 0x38000000 | (bits & 1 ? 0x1000 : 0);
   case 2: // two halves near one
     return (bits & 0x83ff83ff) | 0x3c003c00;
@@ -35,8 +35,6 @@ void fill_input(Input input, uint64_t seed, Memory *in) {
       in->words[i] = special_word(nrand48(state), bits);
     else if (input == INPUT_MODERATE)
       in->reals[i] = (float)(12 * erand48(state) - 6);
-    else if (input == INPUT_TF32)
-      in->words[i] = (uint32_t)half_nearest(type, high) << 16 | (bits & 0x1fff);
     else
       in->words[i] = (uint32_t)half_nearest(type, high) << 16 | half_nearest(type, low);
   }

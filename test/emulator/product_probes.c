@@ -11,8 +11,6 @@ static int column_of(int thread, int index) { return index / 4 * 8 + thread % 4 
 enum { B_ROW = 64 };
 
 static double element(const Memory *in, Operand type, int row, int k) {
-  if (type == OPERAND_TF32)
-    return k < 8 ? half_value(OPERAND_BF16, in->words[row * 8 + k] >> 16) : 0;
   return half_value(type, in->halves[row * 16 + k]);
 }
 
@@ -48,7 +46,7 @@ static void expect_mma(const Probe *probe, const Memory *in, Memory *out) {
   for (int i = 0; i < 128; i++) {
     int row = row_of(i / 4, i % 4), column = column_of(i / 4, i % 4);
     double sum = i;
-    for (int k = which != MMA_NAN_TIMES_ZERO ? 0 : type == OPERAND_TF32 ? 4 : 8; k < 16; k++)
+    for (int k = which != MMA_NAN_TIMES_ZERO ? 0 : 8; k < 16; k++)
       sum += element(in, type, row, k) * element(in, type, B_ROW + column, k);
     if (which == MMA_TOWARD_ZERO)
       sum = floor(2 * (sum + (5 << 20))) / 2;
@@ -231,7 +229,7 @@ static void expect_attention(const Probe *probe, const Memory *in, Memory *out) 
 }
 
 void add_product_probes(Probes *probes) {
-  for (int type = OPERAND_F16; type <= OPERAND_TF32; type++)
+  for (int type = OPERAND_F16; type <= OPERAND_BF16; type++)
     for (int which = MMA_PLAIN; which <= MMA_TOWARD_ZERO; which++)
       probes_add(probes, (Probe){"mma",
                                  build_mma,
