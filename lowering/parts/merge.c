@@ -124,9 +124,9 @@ void store_result(const Kernel *k, Value guard, const Query *query, Value first_
 void spoil_all_results(const Kernel *k, Value blocks) {
   const Arguments *a = k->arguments;
   int heads = k->fields->heads;
-  Part spoiled = {0};
-  for (int w = 0; w < part_words(k); w++)
-    *word_of(&spoiled, w) = const_f32(w ? NAN : 0);
+  Part spoiled = {const_f32(0), const_f32(NAN)};
+  for (int i = 0; i < part_columns(k); i++)
+    spoiled.values[i] = spoiled.sum;
   FOR (k->b, row, mad(k->block, k->threads, k->thread), mul(a->tokens, heads), mul(blocks, k->threads)) {
     Query query = {.token = divide(row, heads), .h = modulo(row, heads)};
     query.b = divide(query.token, maximum(divide(a->tokens, maximum(a->batch, 1)), 1));

@@ -140,7 +140,8 @@ static Value rounded_score(const Softmax *softmax, const Exponents *exponents, i
 // count. Their exponent is made exactly 0.
 static void settle_exponents(const Softmax *softmax, const Exponents *exponents) {
   int rows = softmax->layout->row_count, keys = softmax->layout->key_count;
-  Value *tops = get_all(softmax->k, softmax->tops, rows), huge[MAX_THREAD_ROWS], any = const_bool(false);
+  Value *tops = get_all(softmax->k, softmax->tops, rows), huge[MAX_THREAD_ROWS] = {0},
+        any = const_bool(false);
   for (int r = 0; r < rows; r++) {
     huge[r] = both(ge(absolute(tops[r]), 0x1p28), gt(tops[r], NO_SCORE));
     any = either(any, huge[r]);
@@ -212,7 +213,7 @@ Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) 
     apply_mask(softmax, facts, elements);
 
   Exponents exponents = {mul(form.gain, M_LOG2E), .elements = new_vars(k, rows * keys, const_f32(0))};
-  Value highest[MAX_THREAD_ROWS];
+  Value highest[MAX_THREAD_ROWS] = {0};
   set_all(exponents.elements, elements, rows * keys);
   for (int r = 0; r < rows; r++) {
     highest[r] = fold(ARITH_MAX, elements + r * keys, keys);
