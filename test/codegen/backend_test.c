@@ -118,6 +118,27 @@ static void an_allowed_spill_gives_the_same_bytes_each_time(void **state) {
   ir_fixture_close((void **)&fixtures[1]);
 }
 
+// Only the first compilation has an assembler.
+static void only_a_changed_kernel_is_compiled_again(void **state) {
+  (void)state;
+  IrFixture *fixtures[3];
+  BackendOptions options = {target_find("sm_90a"), BACKEND_CUBIN};
+  for (int i = 0; i < COUNT_OF(fixtures); i++) {
+    ir_fixture_open((void **)&fixtures[i]);
+    IrFixture *f = fixtures[i];
+    bool changed = i == 2;
+    store(f->kernel, builder_add_argument(f->host, TYPE_I64), const_i32(changed));
+    ir_fixture_finish(f);
+    Kernels kernels;
+    assert_int_equal(backend_compile(&f->arena, f->module, options, &kernels), !changed);
+    assert_int_equal(kernels.functions[0].cubin != NULL, !changed);
+    options.earlier = kernels;
+    options.ptxas.program = "no-such-ptxas";
+  }
+  for (int i = 0; i < COUNT_OF(fixtures); i++)
+    ir_fixture_close((void **)&fixtures[i]);
+}
+
 static void a_product_read_before_its_wait_is_refused(void **state) {
   IrFixture *f = *state;
   Value address = builder_add_argument(f->host, TYPE_I64), sums[4];
@@ -156,6 +177,7 @@ int main(void) {
       IR_TEST(unused_pure_operations_vanish),
       IR_TEST(a_spill_is_refused),
       IR_TEST(an_allowed_spill_gives_the_same_bytes_each_time),
+      cmocka_unit_test(only_a_changed_kernel_is_compiled_again),
       IR_TEST(a_product_read_before_its_wait_is_refused),
       IR_TEST(a_missing_assembler_is_named_and_leaves_no_file),
   };
