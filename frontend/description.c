@@ -47,9 +47,9 @@ static bool format_fits(Reader *reader, Field field, Format format, Field size, 
   Errors *errors = reader->scope.errors;
   if (!node || !dim)
     return true;
-  if (format.kind == FORMAT_INT4 && dim % format.groups)
-    error_at(errors, node->start, "int4's %d groups must divide %s (%d)", format.groups, field_name(size),
-             dim);
+  if (format.kind == FORMAT_INT4 && dim % (8 * format.groups))
+    error_at(errors, node->start, "int4's %d groups must divide %s (%d) into multiples of 8", format.groups,
+             field_name(size), dim);
   else if ((format.kind == FORMAT_Q8_0 || format.kind == FORMAT_Q4_0) && dim % GGML_BLOCK)
     error_at(errors, node->start, "%s needs %s to be a multiple of %d, not %d", format_name(format.kind),
              field_name(size), GGML_BLOCK, dim);

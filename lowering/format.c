@@ -98,7 +98,7 @@ static const FormatInfo formats[FORMAT_COUNT] = {
 
 const FormatInfo *format_info(FormatKind kind) { return &formats[kind]; }
 
-void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value pairs[2]) {
+void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value *pairs) {
   if (info->unpack == unpack_e4m3 && info->operand == OPERAND_F16 && converts_e4m3(target))
     hw(b, UNPACK_E4M3, .in = {word}, .out = pairs);
   else

@@ -43,8 +43,8 @@ typedef struct {
 } FormatInfo;
 
 const FormatInfo *format_info(FormatKind kind);
-// Unpacks four 8-bit elements, and keeps them in their order.
-void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value pairs[2]);
+// Unpacks four bytes so that each pair holds elements of neighbouring bytes.
+void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value *pairs);
 
 typedef struct {
   attnc_dtype dtype; // of the cache tensor

@@ -66,6 +66,14 @@ Value load_shared_once(const Kernel *k, Value address, int bytes) {
 
 Value hidden_lane(const Kernel *k) { return bit_and(shuffle_from(k->b, k->lane, k->lane), WARP - 1); }
 
+const Kernel *kernel_afresh(const Kernel *k) {
+  Kernel *fresh = ARENA_NEW(k->operation->arena, Kernel, 1);
+  *fresh = *k;
+  fresh->lane = hidden_lane(k);
+  fresh->thread = mad(k->warp, WARP, fresh->lane);
+  return fresh;
+}
+
 void report_fault(const Kernel *k, Value condition, int fault) {
   atomic_global(k->b, ATOMIC_OR, condition, k->operation->fault_word, fault);
 }

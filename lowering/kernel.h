@@ -50,6 +50,8 @@ Value load_shared_once(const Kernel *k, Value address, int bytes);
 // The lane, by a shuffle that hides that it never changes. Else ptxas computes every address once, and
 // spills.
 Value hidden_lane(const Kernel *k);
+// With such a lane, and the thread's number made from it.
+const Kernel *kernel_afresh(const Kernel *k);
 
 void report_fault(const Kernel *k, Value condition, int fault);
 

@@ -7,8 +7,8 @@
 static const char *format_fault(Format format, int dim) {
   if ((format.kind == FORMAT_INT4) != (format.groups > 0))
     return "int4, and no other format, has groups";
-  if (format.groups && dim % format.groups)
-    return "int4's groups must divide the row";
+  if (format.groups && dim % (8 * format.groups))
+    return "int4's groups must divide the row into multiples of 8";
   if ((format.kind == FORMAT_Q8_0 || format.kind == FORMAT_Q4_0) && dim % 32)
     return "q8_0 and q4_0 need rows that are a multiple of 32";
   if (format.kind == FORMAT_FP8_MLA && dim != 576)

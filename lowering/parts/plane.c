@@ -110,14 +110,13 @@ static void copy_row(const Copying *c, Value exists, RowSource source, int first
   }
 }
 
-// Each lane finds one row and copies the pieces that it may end in. Several lanes then share its others.
+// Each lane copies the pieces that its own row may end in. Several lanes then share its others.
 static void copy_skewed_rows(const Kernel *k, const Plane *plane, Value stage, Value first_row, int rows,
-                             RowSource own) {
+                             Value has_row, RowSource own) {
   Builder *b = k->b;
   int piece = plane->piece_bytes, period = piece == VECTOR_BYTES ? SECTOR_BYTES : piece;
   int whole = plane->row_bytes / piece, lanes = 1;
-  Value row = add(first_row, k->lane), has_row = both(rows < WARP ? lt(k->lane, rows) : ALWAYS,
-                                                      plane->rows % rows ? lt(row, plane->rows) : ALWAYS);
+  Value row = add(first_row, k->lane);
   Value skew = choose(own.live, bit_and(to_i32(own.address), period - 1), 0),
         from = bit_and(own.address, -piece);
   Value to = unskewed_address(plane, stage, row, bit_and(skew, -piece));
@@ -147,22 +146,31 @@ static void copy_skewed_rows(const Kernel *k, const Plane *plane, Value stage, V
   }
 }
 
-static void copy_skewed(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
-                        const void *context) {
+// Each warp takes a run of rows, and each of its lanes finds one of them.
+static void copy_by_lanes(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
+                          const void *context) {
   int warps = crew.threads / WARP, rows = WARP;
   while (rows / 2 * warps >= plane->rows && rows > 1)
     rows /= 2;
   Value more = mul(warps > 1 ? divide(crew.thread, WARP) : const_i32(0), rows);
   for (int first = 0; first < plane->rows; first += warps * rows)
-    IF (k->b, first + warps * rows <= plane->rows + rows - 1 ? ALWAYS : lt(more, plane->rows - first))
-      copy_skewed_rows(k, plane, stage, add(more, first), rows,
-                       find(context, first, warps * rows, add(more, modulo(k->lane, rows))));
+    IF (k->b, first + warps * rows <= plane->rows + rows - 1 ? ALWAYS : lt(more, plane->rows - first)) {
+      Value first_row = add(more, first), row = add(first_row, k->lane);
+      Value has_row =
+          both(rows < WARP ? lt(k->lane, rows) : ALWAYS, plane->rows % rows ? lt(row, plane->rows) : ALWAYS);
+      RowSource own = find(context, first, warps * rows, add(more, modulo(k->lane, rows)));
+      if (plane->skews)
+        copy_skewed_rows(k, plane, stage, first_row, rows, has_row, own);
+      else
+        copy_async(k->b, has_row, unskewed_address(plane, stage, row, const_i32(0)), own.address,
+                   plane->piece_bytes, own.live);
+    }
 }
 
 void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
                 const void *context) {
-  if (plane->skews) {
-    copy_skewed(k, plane, stage, crew, find, context);
+  if (plane->skews || (plane->pieces == 1 && crew.frugal)) {
+    copy_by_lanes(k, plane, stage, crew, find, context);
     return;
   }
   int lanes = lanes_per_row(plane, crew), rows_at_once = crew.threads / lanes;

@@ -22,6 +22,11 @@ bool has_token_scales(const Fields *fields, Side side) {
   return coefficients_of(&stored) == COEFFICIENTS_SCALE_BESIDE && fields->kv_scaling == SCALING_TOKEN;
 }
 
+bool has_row_coefficients_beside(const Fields *fields, Side side) {
+  StageSide stored = side_of(fields, side);
+  return has_token_scales(fields, side) || coefficients_of(&stored) == COEFFICIENTS_AFFINE_BESIDE;
+}
+
 Stage stage_layout(const Fields *fields, int keys) {
   Stage stage = {0};
   for (Side s = 0; s < SIDE_COUNT; s++) {
@@ -37,7 +42,7 @@ Stage stage_layout(const Fields *fields, int keys) {
     side->rows = format_is_packed(side->format)
                      ? loose_plane(&stage.bytes, keys, storage.row_bytes, storage.alignment)
                      : dense_plane(&stage.bytes, keys, storage.row_bytes, two_units);
-    if (has_token_scales(fields, s) || coefficients_of(side) == COEFFICIENTS_AFFINE_BESIDE)
+    if (has_row_coefficients_beside(fields, s))
       side->scales = scalar_plane(&stage.bytes, keys, storage.scale_bytes);
   }
   stage.selected = stage.bytes;

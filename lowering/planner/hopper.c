@@ -9,16 +9,23 @@
 // Wider tiles read Q less often, but waste more along a mask's edge.
 enum { USUAL_KEYS = 128, UNMASKED_KEYS = 176, OTHER_REGISTERS = 24 };
 
-static bool wgmma_reads(const Fields *fields, Format format) {
-  const FormatInfo *info = format_info(format.kind);
+// The loaders multiply a group's coefficients in. What that rounds away from K is well inside the contract
+// only where bf16 sets the bound.
+static bool wgmma_reads(const Fields *fields, Side side) {
+  StageSide stored = side_of(fields, side);
+  const FormatInfo *info = format_info(stored.format.kind);
+  int group = format_group_elements(stored.format, stored.dim);
+  if (group)
+    return (side == SIDE_V || has_bf16_bound(fields)) && info->operand == OPERAND_F16 &&
+           stored.dim % WGMMA_DEPTH == 0;
   return info->dtype == tensor_dtype(fields->dtype) || info->coefficients == COEFFICIENTS_SCALE_BESIDE;
 }
 
 bool suits_hopper(const Planner *p) {
   const Fields *fields = p->fields;
   return p->target->has_wgmma && p->thrift < MOST_THRIFT && dtype_bytes(fields->dtype) == 2 &&
-         wgmma_reads(fields, fields->k_format) && wgmma_reads(fields, fields->v_format) &&
-         !fields->value_in_key && fields->head_dim <= 256 && fields->value_dim <= 256;
+         wgmma_reads(fields, SIDE_K) && wgmma_reads(fields, SIDE_V) && !fields->value_in_key &&
+         fields->head_dim <= 256 && fields->value_dim <= 256;
 }
 
 // The most keys that an item's rows can see, with the slack of a tile's alignment; 0 if unbounded.
@@ -31,7 +38,8 @@ static int band_keys(const Planner *p, const KernelPlan *plan, int key_step) {
 int choose_box_rows(const Planner *p, const KernelPlan *plan) {
   const Fields *fields = p->fields;
   int box = fields->page_size ? greatest_common_divisor(fields->page_size, plan->key_step) : plan->keys;
-  bool aligned = fields->head_dim % VECTOR_BYTES == 0 && fields->value_dim % VECTOR_BYTES == 0;
+  bool aligned = fields->head_dim % VECTOR_BYTES == 0 && fields->value_dim % VECTOR_BYTES == 0 &&
+                 !format_is_packed(fields->k_format) && !format_is_packed(fields->v_format);
   bool possible = box % 8 == 0 && !fields->topk &&
                   (!hopper_widens(fields) || (plan->schedule == SCHEDULE_HOPPER && aligned));
   return chosen(p->choices, "prefill", "bulk", FLAG, true) && possible ? box : 0;
@@ -117,8 +125,8 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
   }
   // With small heads the exponentials take as long as the products, and a third warpgroup fills the gaps.
   share_registers(p, plan, 3);
-  bool three = fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 && !p->facts.key_block &&
-               keys_that_fit(p, plan, false) >= 96;
+  bool three = p->has_decode && fields->value_dim <= 64 && !hopper_widens(fields) && p->thrift < 2 &&
+               !p->facts.key_block && keys_that_fit(p, plan, false) >= 96;
   share_registers(p, plan, chosen(choices, "prefill", "consumers", (Allowed){2, 3, 1}, three ? 3 : 2));
   plan->keys =
       chosen(choices, "prefill", "keys",

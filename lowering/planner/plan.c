@@ -28,14 +28,15 @@ static AppendPlan plan_append(const Planner *p) {
                       chosen(p->choices, "append", "warps", (Allowed){1, 8, -1}, 4)};
 }
 
-// A decode has kernels of its own unless one query fills the latent schedule well enough. With `topk` no two
-// queries share keys, so one kernel serves every call.
+// A decode has kernels of its own unless one query's heads fill a wgmma schedule well enough. With `topk` no
+// two queries share keys, so one kernel serves every call.
 static bool plan_roles(Planner *p, Arena *arena, KernelPlan *kernels) {
   enum { MOST_STREAMED_ROWS = 32, MOST_STREAMED_TOPK_ROWS = 16 };
   bool topk = p->fields->topk, wgmma = chosen(p->choices, "prefill", "hopper", FLAG, true);
   bool latent = wgmma && suits_latent(for_role(p, arena, ROLE_PREFILL));
   bool few_rows = group_size(p->fields) <= (topk ? MOST_STREAMED_TOPK_ROWS : MOST_STREAMED_ROWS);
-  if (!latent || chosen(p->choices, "decode", "wanted", FLAG, few_rows)) {
+  bool may_share_kernel = latent || (wgmma && !topk && suits_hopper(p));
+  if (!may_share_kernel || chosen(p->choices, "decode", "wanted", FLAG, few_rows)) {
     if (!plan_decode(for_role(p, arena, ROLE_DECODE), &kernels[ROLE_DECODE]))
       return false;
     if (topk)
@@ -43,6 +44,7 @@ static bool plan_roles(Planner *p, Arena *arena, KernelPlan *kernels) {
     plan_draft(for_role(p, arena, ROLE_DRAFT), &kernels[ROLE_DECODE], &kernels[ROLE_DRAFT]);
   }
   for_role(p, arena, ROLE_PREFILL);
+  p->has_decode = kernels[ROLE_DECODE].schedule;
   if (latent)
     return plan_latent(p, &kernels[ROLE_PREFILL]);
   return (wgmma && suits_hopper(p) ? plan_hopper : plan_streaming_prefill)(p, &kernels[ROLE_PREFILL]);

@@ -10,7 +10,8 @@ typedef struct {
   const Target *target;
   HookFacts facts;
   Choices *choices;
-  int thrift; // of the kernel being planned
+  int thrift;      // of the kernel being planned
+  bool has_decode; // else the prefill kernel serves decodes too
 } Planner;
 
 #define FLAG ((Allowed){0, 1, 1})

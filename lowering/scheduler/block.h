@@ -4,7 +4,7 @@
 #include "lowering/kernel.h"
 
 // They work in the start of shared memory.
-enum { MOST_TALLY_WORDS = 6, TALLY_BYTES = 4 * WARP * MOST_TALLY_WORDS };
+enum { MOST_TALLY_WORDS = 8, TALLY_BYTES = 4 * WARP * MOST_TALLY_WORDS };
 
 typedef struct {
   Arith op;  // ARITH_ADD or ARITH_MAX

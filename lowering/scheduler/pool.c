@@ -6,6 +6,8 @@
 #include "lowering/scheduler/prepare.h"
 
 enum { SORTED_ROUNDS = 2, ITEM_THREADS = 128, ITEM_BLOCKS_PER_SM = 4 };
+// Starting and ending an item takes as long as this many keys, and more if it is a piece to store and merge.
+enum { ITEM_KEYS = 128, PIECE_KEYS = 512 };
 
 typedef struct {
   const Prepare *p;
@@ -34,20 +36,27 @@ static int heads_per_tile(const Operation *operation, const Queue *queue) {
   return operation->fields.kv_heads / tiles_per_rows(operation, queue->plan);
 }
 
-// A unit near or above a share is cut so that its pieces fill whole rounds, as few as do it well. Those
+// A unit near or above a share is cut so that its pieces fill whole rounds, as many as end soonest. Those
 // about as long as the longest are cut as it is, since pieces of two sizes would not fill them.
 static Value choose_splits(const Pool *pool, Outline outline) {
   const KernelPlan *plan = pool->queue->plan;
-  Value per_tile = reciprocal(pool->p->k->b, pool->share), own = mul(to_f32(outline.tiles), per_tile);
-  Value longest = mul(to_f32(pool->p->longest[QUEUE_POOL]), per_tile);
-  Value shares = choose(ge(own, mul(longest, 0.9)), longest, own);
-  Value most = to_i32(mul(own, (double)POOL_MOST_WAVES)), splits = most;
-  for (int rounds = POOL_MOST_WAVES - 1; rounds > 0; rounds--) {
-    Value ideal = mul(shares, (double)rounds), whole = to_i32(ideal);
-    splits = choose(ge(to_f32(whole), mul(ideal, 0.85)), whole, splits);
+  Builder *b = pool->p->k->b;
+  Value per_tile = reciprocal(b, pool->share), own = to_f32(outline.tiles);
+  Value longest = to_f32(pool->p->longest[QUEUE_POOL]);
+  Value tiles = choose(ge(own, mul(longest, 0.9)), longest, own);
+  Value most = minimum(to_i32(mul(mul(own, per_tile), (double)POOL_MOST_WAVES)),
+                       divide(outline.tiles, int_ceil_div(plan->least_piece, plan->keys)));
+  Value splits = const_i32(1), soonest = const_f32(INFINITY);
+  for (int rounds = 1; rounds <= POOL_MOST_WAVES; rounds++) {
+    Value fitting = to_i32(mul(mul(tiles, per_tile), (double)rounds)),
+          pieces = maximum(minimum(fitting, most), 1);
+    Value fixed =
+        choose(gt(pieces, 1), const_f32(1.0 * PIECE_KEYS / plan->keys), 1.0 * ITEM_KEYS / plan->keys);
+    Value end = mul(mad(tiles, reciprocal(b, to_f32(pieces)), fixed), (double)rounds);
+    Value sooner = both(gt(fitting, 0), lt(end, soonest));
+    splits = choose(sooner, pieces, splits);
+    soonest = choose(sooner, end, soonest);
   }
-  most = minimum(most, divide(outline.tiles, int_ceil_div(plan->least_piece, plan->keys)));
-  splits = maximum(minimum(splits, most), 1);
   Value forced = pool->p->list->forced_splits;
   splits = choose(gt(forced, 0), forced, splits);
   return choose(both(pool->queue->may_split, outline.live), splits, 1);

@@ -3,11 +3,12 @@
 #include "lowering/format.h"
 #include "lowering/scheduler/members.h"
 
-// Adds up the row tiles, after surveying them if asked to. Gives whether the line has any.
-static Value total_row_tiles(Prepare *p, bool surveys) {
+// Adds up the row tiles, after surveying them if asked to.
+static void total_row_tiles(Prepare *p, bool surveys) {
   const Kernel *k = p->k;
   const WorkList *list = p->list;
-  Var *tiles = new_vars(k, QUEUE_COUNT, const_i64(0)), *longest = new_vars(k, QUEUE_COUNT, const_i32(0));
+  Var *tiles = new_vars(k, QUEUE_COUNT, const_i64(0)), *longest = new_vars(k, QUEUE_COUNT, const_i32(0)),
+      *counts = new_vars(k, QUEUE_COUNT, const_i32(0));
   FOR (k->b, index, k->thread, p->row_tile_count, k->threads) {
     Outline outline;
     if (surveys) {
@@ -20,26 +21,28 @@ static Value total_row_tiles(Prepare *p, bool surveys) {
     for (int kind = 0; kind < QUEUE_COUNT; kind++) {
       Value belongs = eq(outline.queue, kind);
       set(tiles[kind], add(get(tiles[kind]), choose(belongs, outline.tiles, 0)));
-      set(longest[kind],
-          maximum(get(longest[kind]), choose(belongs, add(outline.tiles, 1), 0))); // 0: no tile
+      set(longest[kind], maximum(get(longest[kind]), choose(belongs, outline.tiles, 0)));
+      set(counts[kind], add(get(counts[kind]), to_i32(belongs)));
     }
   }
-  Tally tallies[2 * QUEUE_COUNT];
+  Tally tallies[3 * QUEUE_COUNT];
   for (int kind = 0; kind < QUEUE_COUNT; kind++) {
     tallies[kind] = (Tally){ARITH_ADD, get(tiles[kind]), new_var(k->b, const_i64(0))};
     tallies[QUEUE_COUNT + kind] = (Tally){ARITH_MAX, get(longest[kind]), new_var(k->b, const_i32(0))};
+    tallies[2 * QUEUE_COUNT + kind] = (Tally){ARITH_ADD, get(counts[kind]), new_var(k->b, const_i32(0))};
   }
   block_total(k, tallies, COUNT_OF(tallies));
   for (int kind = 0; kind < QUEUE_COUNT; kind++) {
     p->tiles[kind] = get(tallies[kind].total);
-    p->longest[kind] = maximum(sub(get(tallies[QUEUE_COUNT + kind].total), 1), 0);
+    p->longest[kind] = get(tallies[QUEUE_COUNT + kind].total);
+    p->row_tiles[kind] = get(tallies[2 * QUEUE_COUNT + kind].total);
   }
-  return gt(get(tallies[QUEUE_COUNT + QUEUE_LINE].total), 0);
 }
 
 // A few SMs draw all of memory's bandwidth, so beside prompts the decodes get just enough of them for
 // both to end together.
 static Value line_blocks(const Prepare *p, Value tiles) {
+  enum { ITEM_CYCLES = 5000 };
   const Fields *fields = p->k->fields;
   const Queue *line = &p->list->queues[QUEUE_LINE], *pool = &p->list->queues[QUEUE_POOL];
   if (!pool->plan)
@@ -52,8 +55,12 @@ static Value line_blocks(const Prepare *p, Value tiles) {
   const LinePlan *rates = &p->k->operation->plan.line;
   // Unpacking makes a narrow key no quicker than one byte an element.
   key_bytes = fmax(key_bytes, fields->head_dim + fields->value_dim);
-  Value line_time = mul(to_f32(tiles), line->plan->keys * key_bytes / rates->sm_bytes);
-  Value pool_time = mul(to_f32(p->tiles[QUEUE_POOL]), pool->plan->keys * key_flops / rates->sm_flops);
+  // In cycles, for one KV head.
+  Value line_time = mad(to_f32(tiles), line->plan->keys * key_bytes / rates->sm_bytes,
+                        mul(to_f32(p->row_tiles[QUEUE_LINE]), 1.0 * ITEM_CYCLES / line->plan->gang));
+  Value pool_time = mad(
+      to_f32(p->tiles[QUEUE_POOL]), pool->plan->keys * key_flops / rates->sm_flops,
+      mul(to_f32(p->row_tiles[QUEUE_POOL]), 1.0 * ITEM_CYCLES / tiles_per_rows(p->k->operation, pool->plan)));
   Value part = mul(line_time, reciprocal(p->k->b, add(line_time, pool_time)));
   Value blocks = add(to_i32(mul(part, to_f32(line->blocks))), 1);
   return choose(gt(p->tiles[QUEUE_POOL], 0), minimum(blocks, line->blocks), line->blocks);
@@ -177,9 +184,9 @@ bool emit_prepare(const Operation *operation, const WorkList *list) {
     admit_next_kernel(k);
   p.row_tile_count = surveys ? survey_sequences(k, list) : load_coherent(k->b, ALWAYS, list->row_tile_count);
   sync_prepare(k);
-  Value line_has_rows = total_row_tiles(&p, surveys);
+  total_row_tiles(&p, surveys);
   Prepare for_line = p;
-  for_line.row_tile_count = choose(line_has_rows, p.row_tile_count, 0);
+  for_line.row_tile_count = choose(gt(p.row_tiles[QUEUE_LINE], 0), p.row_tile_count, 0);
   if (line->plan)
     IF (k->b, line->runs)
       fill_lines(for_line);

@@ -16,8 +16,8 @@ typedef struct {
   Value row_tile_count;
   // Shared memory, for the queue being filled: PREPARE_TABLE_WORDS, and PREPARE_NOTE_WORDS for each thread
   Value table, notes;
-  // For each queue, over all of its row tiles: key tiles in all, and the most in one
-  Value tiles[QUEUE_COUNT], longest[QUEUE_COUNT];
+  // For each queue: its row tiles, their key tiles in all, and the most in one
+  Value row_tiles[QUEUE_COUNT], tiles[QUEUE_COUNT], longest[QUEUE_COUNT];
 } Prepare;
 
 // Stores split `item->split` as item `index` of the queue.

@@ -42,10 +42,13 @@ static void place_stored(HopperMemory *memory, const Fields *fields, const Kerne
   *side = side_of(fields, s);
   Storage storage = format_storage(fields, side->format, side->dim);
   int size = 0;
-  side->rows = storage.alignment == VECTOR_BYTES
-                   ? slab_plane(&size, plan->keys, storage.row_bytes)
-                   : dense_plane(&size, plan->keys, storage.row_bytes, SECTOR_BYTES);
-  if (has_token_scales(fields, s))
+  if (format_is_packed(side->format))
+    side->rows = loose_plane(&size, plan->keys, storage.row_bytes, storage.alignment);
+  else if (storage.alignment == VECTOR_BYTES)
+    side->rows = slab_plane(&size, plan->keys, storage.row_bytes);
+  else
+    side->rows = dense_plane(&size, plan->keys, storage.row_bytes, SECTOR_BYTES);
+  if (has_row_coefficients_beside(fields, s))
     side->scales = scalar_plane(&size, plan->keys, storage.scale_bytes);
   place_ring(memory, RING_STORED_KEYS + s, int_round_up(size, SWIZZLE_PERIOD), STORED_STAGES);
 }
@@ -78,12 +81,8 @@ int hopper_consumer_registers(const KernelPlan *plan) {
 }
 
 Hopper hopper_afresh(const Hopper *h) {
-  Kernel *k = ARENA_NEW(h->k->operation->arena, Kernel, 1);
-  *k = *h->k;
-  k->lane = bit_and(shuffle_from(k->b, k->lane, k->lane), WARP - 1);
-  k->thread = mad(k->warp, WARP, k->lane);
   Hopper fresh = *h;
-  fresh.k = k;
+  fresh.k = kernel_afresh(h->k);
   return fresh;
 }
 

@@ -14,7 +14,7 @@ typedef enum {
   RING_QUERIES,
   RING_KEYS,
   RING_VALUES,
-  // An 8-bit cache lands in these, which the loaders themselves empty.
+  // A quantised cache lands in these, which the loaders themselves empty.
   RING_STORED_KEYS,
   RING_STORED_VALUES,
   // Only signals, between the latent schedule's consumers. racecheck does not follow named barriers there.
@@ -33,7 +33,7 @@ typedef struct {
   int scales, scale_slot_bytes;
   Plane selected;               // with `topk`, each key's index, beside the scales
   int exchange;                 // between the latent schedule's consumers
-  StageSide stored[SIDE_COUNT]; // an 8-bit cache, before it is widened
+  StageSide stored[SIDE_COUNT]; // a quantised cache, before it is widened
   int inputs, warp_input_bytes; // each consumer warp's stream of the score's input
   struct {
     int offset, slot_bytes, stages, barriers;
@@ -62,7 +62,7 @@ typedef struct {
 } HopperRoles;
 void hopper_run(const Work *work, HopperMemory memory, HopperRoles roles);
 
-// Widening an 8-bit cache takes more instructions than one warpgroup can issue, so there may be two.
+// Widening a cache takes more instructions than one warpgroup can issue, so there may be two.
 static inline int loading_threads(const KernelPlan *plan) {
   return plan->threads - WARPGROUP * plan->consumers;
 }

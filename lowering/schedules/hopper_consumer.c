@@ -45,6 +45,15 @@ static Value await_tile(const Consumer *c, Side side) {
   return ring_await_full(&c->h->rings[RING_KEYS + side]);
 }
 
+// A fence in the loaders would wait for all their copies. One after a tile's keys also covers the values of
+// the tile before.
+static Value await_fenced(const Consumer *c, Side side) {
+  Value at = await_tile(c, side);
+  if (hopper_widens(c->k->fields))
+    hw(c->k->b, FENCE_ASYNC, .imm = {0});
+  return at;
+}
+
 static Pending start_scores(const Consumer *c, Value step, Value keys_at) {
   // This adds 0, but keeps ptxas from holding all of Q's descriptors in registers.
   Value queries_at = add(c->queries_at, bit_and(step, 1 << 30));
@@ -53,9 +62,9 @@ static Pending start_scores(const Consumer *c, Value step, Value keys_at) {
                           &memory->sides[SIDE_K].rows, keys_at);
 }
 
-static Pending start_values(const Consumer *c) {
+static Pending start_values(const Consumer *c, Value at) {
   const Kernel *k = c->k;
-  Value at = await_tile(c, SIDE_V), *sums = get_all(k, c->sums, sum_count(c));
+  Value *sums = get_all(k, c->sums, sum_count(c));
   return start_weighted_values(k, operand(c, SIDE_V), sums, get_all(k, c->weights, weight_words(c)),
                                &c->h->memory.sides[SIDE_V].rows, at);
 }
@@ -98,13 +107,14 @@ static void attend_to_tiles(Consumer *c) {
   const Hopper *h = c->h;
   Builder *b = c->k->b;
   Rescale rescale;
-  keep_weights(c, weigh(c, const_i32(0), start_scores(c, const_i32(0), await_tile(c, SIDE_K)), 0, &rescale));
+  keep_weights(c,
+               weigh(c, const_i32(0), start_scores(c, const_i32(0), await_fenced(c, SIDE_K)), 0, &rescale));
   request_input(c, const_i32(h->plan->input_stages));
   FOR (b, step, 1, h->plan->single_tile ? const_i32(1) : item_tiles(&c->item), 1) {
-    Value keys_at = await_tile(c, SIDE_K);
+    Value keys_at = await_fenced(c, SIDE_K);
     await_turn(c);
     Pending scores = start_scores(c, step, keys_at);
-    Pending values = start_values(c);
+    Pending values = start_values(c, await_tile(c, SIDE_V));
     pass_turn(c);
     Value *weights = weigh(c, step, scores, 1, &rescale);
     finish_values(c, values);
@@ -113,7 +123,7 @@ static void attend_to_tiles(Consumer *c) {
     rescale_sums(c->k, &rescale, c->sums, sum_count(c));
   }
   ring_release(&h->rings[RING_QUERIES]);
-  finish_values(c, start_values(c));
+  finish_values(c, start_values(c, await_fenced(c, SIDE_V)));
 }
 
 static void attend_to_item(Consumer *c) {

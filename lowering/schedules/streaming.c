@@ -7,8 +7,6 @@
 #include "lowering/parts/warp_products.h"
 #include "lowering/schedules/schedules.h"
 
-#include <string.h>
-
 // The block's words of shared memory, after the item.
 enum { BAD_KEYS_AT = ITEM_MAX_BYTES, ARRIVAL_AT = BAD_KEYS_AT + 4, TEAMS_AT = 2 * LINE_BYTES };
 enum { BLOCK_BARRIER = 0, FIRST_TEAM_BARRIER = 1 };
@@ -80,11 +78,8 @@ static Team afresh(const Team *team) {
   Team fresh = *team;
   if (!team->plan->hides_lanes)
     return fresh;
-  Kernel *k = ARENA_NEW(team->k->operation->arena, Kernel, 1);
-  fresh.k = memcpy(k, team->k, sizeof *k);
-  k->lane = hidden_lane(k);
-  k->thread = mad(k->warp, WARP, k->lane);
-  fresh.crew.thread = modulo(k->thread, team->crew.threads);
+  fresh.k = kernel_afresh(team->k);
+  fresh.crew.thread = modulo(fresh.k->thread, team->crew.threads);
   return fresh;
 }
 
