@@ -1,5 +1,6 @@
 #include "emulator/host_code.h"
 
+#include "codegen/launch_table.h"
 #include "codegen/llvm_module.h"
 #include "compiler/pipeline.h"
 #include "dialect/context.h"
@@ -18,6 +19,7 @@ struct HostCode {
   size_t diagnostic_bytes;
   attnc_source source;
   const char *arch, *choices;
+  LaunchTable stored_table;
   Pipeline pipeline;
   MlirModule module;
   LLVMOrcLLJITRef jit;
@@ -35,6 +37,7 @@ HostCode *host_code_create(const DriverCode *stored) {
   code->source = (attnc_source){stored->name, stored->description, strlen(stored->description)};
   code->arch = stored->arch;
   code->choices = stored->choices;
+  code->stored_table = (LaunchTable){stored->table, stored->table_bytes};
   pipeline_open(&code->pipeline, &code->arena, &code->source, 1, code->diagnostics);
   code->programs = ARENA_NEW(&code->arena, Program, stored->function_count);
   for (int i = 0; i < stored->function_count; i++)
@@ -66,14 +69,31 @@ attnc_status host_code_set_module(HostCode *code, MlirModule module, attnc_error
   return mlirModuleIsNull(module) ? fail_with_diagnostics(code, error) : ATTNC_OK;
 }
 
+// The runtime launches today's kernels by the bundle's table, which is right only if it is theirs too.
+static attnc_status check_table(HostCode *code, attnc_error *error) {
+  MlirSymbolTable symbols = mlirSymbolTableCreate(mlirModuleGetOperation(code->module));
+  MlirOperation host = mlirSymbolTableLookup(symbols, string_ref(code->source.name));
+  mlirSymbolTableDestroy(symbols);
+  LaunchTable table;
+  if (!mlirOperationIsNull(host) && launch_table_build(&code->arena, host, &table) &&
+      table.size == code->stored_table.size && !memcmp(table.bytes, code->stored_table.bytes, table.size))
+    return ATTNC_OK;
+  return set_error(
+      error, ATTNC_WRONG_DEVICE,
+      "`%.100s` was compiled by another version of attnc, whose kernels this one cannot emulate; "
+      "compile its description again",
+      code->source.name);
+}
+
 attnc_status host_code_recompile(HostCode *code, attnc_error *error) {
   const Target *target = target_find(code->arch);
   if (!target)
     return set_error(error, ATTNC_WRONG_DEVICE, "the emulator knows no architecture `%s`", code->arch);
   if (!pipeline_parse(&code->pipeline))
     return fail_with_diagnostics(code, error);
-  return host_code_set_module(code, pipeline_run(&code->pipeline, target, code->choices, ATTNC_EMIT_HW),
-                              error);
+  MlirModule module = pipeline_run(&code->pipeline, target, code->choices, ATTNC_EMIT_HW);
+  attnc_status status = host_code_set_module(code, module, error);
+  return status ? status : check_table(code, error);
 }
 
 static bool succeeds(HostCode *code, LLVMErrorRef failure) {

@@ -20,6 +20,8 @@ typedef struct {
 // does not.
 typedef struct {
   const char *name, *arch, *description, *choices;
+  const void *table; // the launch table's bytes
+  size_t table_bytes;
   const DriverFunction *functions;
   int function_count;
 } DriverCode;

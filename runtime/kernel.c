@@ -69,6 +69,8 @@ static attnc_status load_code(attnc_kernel *kernel, const attnc_bundle *bundle, 
                      .arch = bundle_text(bundle, entry->arch),
                      .description = bundle_text(bundle, entry->description),
                      .choices = bundle_text(bundle, entry->choices),
+                     .table = bundle_table(bundle, entry),
+                     .table_bytes = entry->table.count,
                      .functions = functions,
                      .function_count = (int)entry->functions.count};
   for (uint32_t i = 0; i < entry->functions.count; i++) {

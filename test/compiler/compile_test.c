@@ -1,4 +1,5 @@
 #include "attnc_compiler.h"
+#include "runtime/checksum.h"
 #include "test/dialect/ir_fixture.h"
 
 #include <pthread.h>
@@ -83,6 +84,32 @@ static void threads_get_the_same_bytes(void **state) {
   attnc_output_free(&outputs[1]);
 }
 
+// Other stored choices stand for a later compiler, which plans the same description differently.
+static void the_emulator_refuses_kernels_that_it_would_not_make(void **state) {
+  (void)state;
+  attnc_output output;
+  attnc_compile_options options = {.emit = ATTNC_EMIT_EMULATOR_BUNDLE, .plan = "decode.stages=2"};
+  assert_int_equal(compile(SMALL, options, &output), ATTNC_OK);
+  char *stages = (char *)memmem(output.bytes, output.size, options.plan, strlen(options.plan)) +
+                 strlen(options.plan) - 1;
+  attnc_device *device;
+  assert_int_equal(attnc_emulator_open(NULL, &device, NULL), ATTNC_OK);
+  for (int later = 0; later < 2; later++, ++*stages) {
+    attnc_bundle *bundle;
+    attnc_kernel *kernel;
+    attnc_error error = {0};
+    ((BundleHeader *)output.bytes)->checksum = bundle_checksum(output.bytes, output.size);
+    assert_int_equal(attnc_bundle_open_memory(output.bytes, output.size, &bundle, NULL), ATTNC_OK);
+    assert_int_equal(attnc_kernel_load(bundle, NULL, device, &kernel, &error),
+                     later ? ATTNC_WRONG_DEVICE : ATTNC_OK);
+    assert_int_equal(occurrences(error.message, "another version of attnc"), later);
+    attnc_kernel_unload(kernel);
+    attnc_bundle_close(bundle);
+  }
+  attnc_device_close(device);
+  attnc_output_free(&output);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(bad_requests_are_refused),
@@ -90,6 +117,7 @@ int main(void) {
       cmocka_unit_test(each_stage_prints_its_own_form),
       cmocka_unit_test(an_assembler_failure_points_at_the_description),
       cmocka_unit_test(threads_get_the_same_bytes),
+      cmocka_unit_test(the_emulator_refuses_kernels_that_it_would_not_make),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
