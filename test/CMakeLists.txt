@@ -28,6 +28,7 @@ endforeach()
 
 include(emulator/standalone.cmake)
 include(runtime/cuda.cmake)
+include(mutants.cmake)
 
 configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
 add_test(NAME lit COMMAND ${LLVM_PREFIX}/bin/lit --succinct --verbose ${CMAKE_CURRENT_BINARY_DIR})
