@@ -22,7 +22,7 @@ static int tile_registers(const Planner *p, int warp_rows, int keys, bool shared
   int shift_groups = side.format.kind == FORMAT_INT4 ? side.format.groups : 0;
   return output_fragment_words(fields, warp_rows) +
          (shared_queries ? 0 : query_fragment_words(fields, warp_rows)) + scores +
-         warp_rows / 4 * (per_row + shift_groups);
+         warp_rows / 4 * (per_row + shift_groups + shift_groups / 8 * 4);
 }
 
 static bool fits_registers(const Planner *p, int warp_rows, int keys, bool shared_queries) {
