@@ -92,7 +92,8 @@ target_link_libraries(attnc_compiler PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${fol
 target_link_options(attnc_compiler PRIVATE LINKER:-Bsymbolic,--discard-all
                     LINKER:--exclude-libs,${THIRD_PARTY_ARCHIVES})
 # Debian's libjansson.a reaches stdin in a way that no shared library can, only to compare a FILE with it.
-target_link_options(attnc_compiler PRIVATE LINKER:--wrap=stdin,--defsym=__wrap_stdin=__dso_handle)
+set(JANSSON_IN_LIBRARY LINKER:--wrap=stdin,--defsym=__wrap_stdin=__dso_handle)
+target_link_options(attnc_compiler PRIVATE ${JANSSON_IN_LIBRARY})
 
 # The same code on the system's shared MLIR and LLVM: quick to link, and with the whole of their C APIs.
 add_library(attnc_internals INTERFACE)

@@ -4,9 +4,11 @@ ATTNC = build/bin/attnc
 PYTHON = build/venv/bin/python
 DEMO = gemma2_local
 JOBS ?= $(shell nproc)
+CHECK_SECONDS ?= 60
+FUZZ_SECONDS ?= 15
 C_FILES = $(shell git ls-files --cached --others --exclude-standard '*.c' '*.h')
 
-.PHONY: all demo test lint format clean
+.PHONY: all demo test differential mutants sanitize fuzz lint format clean
 .NOTPARALLEL:
 
 all: build/build.ninja
@@ -21,6 +23,22 @@ test: build/test.ready build/build.ninja
 	cmake --build build --parallel $(JOBS)
 	ctest --test-dir build --parallel $(JOBS) --output-on-failure
 	@grep -E '^(SKIPPED|\[ +SKIPPED +\] [a-z]| +Unsupported)' build/Testing/Temporary/LastTest.log | sort -u
+
+differential: all
+	$(ATTNC) check --random 1000000 --seconds $(CHECK_SECONDS) --jobs $(JOBS) --device emulator
+
+mutants: build/test.ready build/build.ninja
+	cmake --build build --parallel $(JOBS) --target mutants
+	ctest --test-dir build --parallel $(JOBS) --output-on-failure -C mutants -R ^mutant_
+
+# The C tests under AddressSanitizer and UndefinedBehaviorSanitizer.
+sanitize: build/fuzz/build.ninja
+	cmake --build build/fuzz --parallel $(JOBS)
+	ctest --test-dir build/fuzz --parallel $(JOBS) --output-on-failure -R _test$$
+
+fuzz: build/fuzz/build.ninja
+	cmake --build build/fuzz --parallel $(JOBS)
+	test/fuzz.sh build/fuzz $(FUZZ_SECONDS)
 
 lint: build/test.ready build/build.ninja
 	cmake build
@@ -39,6 +57,9 @@ clean:
 
 build/build.ninja: | build/build.ready
 	cmake -S . -B build -G Ninja
+
+build/fuzz/build.ninja: | build/test.ready
+	cmake -S . -B build/fuzz -G Ninja -DATTNC_FUZZ=ON
 
 build/%.ready: tools/setup.sh $(wildcard python/requirements-test.txt)
 	tools/setup.sh $*

@@ -13,7 +13,7 @@ function(mutant name file)
   add_library(mutant_${name} MODULE EXCLUDE_FROM_ALL ${stem}.c)
   target_compile_options(mutant_${name} PRIVATE -w)
   target_link_libraries(mutant_${name} PRIVATE attnc_internals)
-  target_link_options(mutant_${name} PRIVATE LINKER:-Bsymbolic,-u,attnc_compile,-u,attnc_emulator_open)
+  target_link_options(mutant_${name} PRIVATE LINKER:-Bsymbolic,-u,attnc_compile,-u,attnc_emulator_open ${JANSSON_IN_LIBRARY})
   set_target_properties(mutant_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY mutants)
   add_dependencies(mutants mutant_${name})
 
