@@ -93,7 +93,8 @@ const char *ptxas_assemble(Arena *arena, const char *ptx, const Target *target, 
   const char *parent = getenv("TMPDIR");
   if (!parent || !*parent)
     parent = P_tmpdir;
-  char *folder = arena_format(arena, "%s/attnc-XXXXXX", parent);
+  // ptxas would take a path that starts with a dash for an option.
+  char *folder = arena_format(arena, "%s%s/attnc-XXXXXX", *parent == '-' ? "./" : "", parent);
   if (!mkdtemp(folder))
     return arena_format(arena, "cannot make a temporary folder in %s: %s", parent, strerror(errno));
   Files files = {arena_format(arena, "%s/kernel.ptx", folder), arena_format(arena, "%s/kernel.cubin", folder),
