@@ -75,7 +75,8 @@ static const char *const *record_arguments(HostFunction *host, const Arguments *
 #define RECORDED(X)                                                                                          \
   X(tokens)                                                                                                  \
   X(batch)                                                                                                   \
-  X(attends) X(q.sequence_skip) X(q.token_stride) X(q.head_stride) X(out.sequence_skip) X(out.token_stride)  \
+  X(attends)                                                                                                 \
+  X(q.sequence_skip) X(q.token_stride) X(q.head_stride) X(out.sequence_skip) X(out.token_stride)             \
       X(lse.present) X(lse.sequence_skip) X(lse.token_stride) X(lse.head_stride) X(indices.head_stride)      \
           X(slots.token_stride) X(topk) X(k.block_stride) X(k.row_stride) X(k.head_stride) X(v.base)         \
               X(v.row_stride) X(k_scale.row_stride) X(k_scale.head_stride) X(blocks) X(block_rows)           \
