@@ -74,11 +74,10 @@ Value plane_address(const Kernel *k, const Plane *plane, Value stage, Value row,
   return unskewed_address(plane, stage, row, byte);
 }
 
-// Enough lanes to read whole cache lines, and few enough rows at a time for one shuffle to find them.
-static int lanes_per_row(const Plane *plane, Crew crew) {
+// To copy `pieces` of a row: enough lanes to read whole cache lines, and at least `least`.
+static int lanes_per_row(const Plane *plane, int pieces, int least) {
   int lanes = 1;
-  while (lanes < int_min(plane->pieces, LINE_BYTES / plane->piece_bytes) ||
-         crew.threads > lanes * int_min(plane->rows, WARP))
+  while (lanes < int_max(int_min(pieces, LINE_BYTES / plane->piece_bytes), least))
     lanes *= 2;
   return lanes;
 }
@@ -92,9 +91,19 @@ typedef struct {
   const Kernel *k;
   const Plane *plane;
   Value stage;
-  int span; // the bytes of a row that one instruction covers
-  Value lane_byte;
+  int span, rows_at_once;    // the bytes of a row, and the rows, that one instruction covers
+  Value lane_byte, lane_row; // this thread's part of those
 } Copying;
+
+static Copying copying_open(const Kernel *k, const Plane *plane, Value stage, Crew crew, int lanes) {
+  return (Copying){k,
+                   plane,
+                   stage,
+                   lanes * plane->piece_bytes,
+                   crew.threads / lanes,
+                   mul(modulo(crew.thread, lanes), plane->piece_bytes),
+                   divide(crew.thread, lanes)};
+}
 
 // Copies this thread's pieces of row `first + more`.
 static void copy_row(const Copying *c, Value exists, RowSource source, int first, Value more) {
@@ -110,82 +119,94 @@ static void copy_row(const Copying *c, Value exists, RowSource source, int first
   }
 }
 
+// Rows that one warp copies. Each lane has found one of them.
+typedef struct {
+  Value first;
+  int count;
+  RowSource own;
+} Run;
+
+static Value run_has_row(const Plane *plane, const Run *run, Value row) {
+  return plane->rows % run->count ? lt(add(run->first, row), plane->rows) : ALWAYS;
+}
+
+// A dead row travels as an odd address.
+static RowSource row_of_lane(Builder *b, RowSource own, Value lane) {
+  Value low = shuffle_from(b, choose(own.live, to_i32(own.address), 1), lane);
+  Value high = shuffle_from(b, to_i32(shr(own.address, 32)), lane);
+  return (RowSource){eq(bit_and(low, 1), 0), bit_or(to_u64(low), shl(to_u64(high), 32))};
+}
+
+static void copy_run(const Kernel *k, const Plane *plane, Value stage, const Run *run) {
+  int lanes = lanes_per_row(plane, plane->pieces, 1);
+  Copying c = copying_open(k, plane, stage, (Crew){k->lane, WARP}, lanes);
+  int unrolled = int_min(int_max(SWIZZLE_ROWS, c.rows_at_once), run->count);
+  FOR (k->b, start, 0, run->count, unrolled)
+    for (int first = 0; first < unrolled; first += c.rows_at_once) {
+      Value more = add(c.lane_row, start), row = add(more, first);
+      copy_row(&c, both(before(c.lane_row, c.rows_at_once, first, unrolled), run_has_row(plane, run, row)),
+               lanes > 1 ? row_of_lane(k->b, run->own, row) : run->own, first, add(run->first, more));
+    }
+}
+
 // Each lane copies the pieces that its own row may end in. Several lanes then share its others.
-static void copy_skewed_rows(const Kernel *k, const Plane *plane, Value stage, Value first_row, int rows,
-                             Value has_row, RowSource own) {
+static void copy_skewed_run(const Kernel *k, const Plane *plane, Value stage, const Run *run) {
   Builder *b = k->b;
   int piece = plane->piece_bytes, period = piece == VECTOR_BYTES ? SECTOR_BYTES : piece;
-  int whole = plane->row_bytes / piece, lanes = 1;
-  Value row = add(first_row, k->lane);
-  Value skew = choose(own.live, bit_and(to_i32(own.address), period - 1), 0),
-        from = bit_and(own.address, -piece);
+  int whole = plane->row_bytes / piece;
+  Value row = add(run->first, k->lane);
+  Value has_row = both(before(k->lane, WARP, 0, run->count), run_has_row(plane, run, k->lane));
+  Value skew = choose(run->own.live, bit_and(to_i32(run->own.address), period - 1), 0);
+  RowSource own = {run->own.live, bit_and(run->own.address, -piece)};
   Value to = unskewed_address(plane, stage, row, bit_and(skew, -piece));
   store_shared(b, has_row, add(mad(row, 4, stage), plane->skews), skew);
   for (int byte = whole * piece; byte < plane->pieces * piece; byte += piece) {
     Value left = clamp(add(bit_and(skew, piece - 1), plane->row_bytes - byte), 0, piece);
-    hw(b, COPY_PART, .in = {add(to, byte), add(from, byte), choose(own.live, left, 0)},
+    hw(b, COPY_PART, .in = {add(to, byte), add(own.address, byte), choose(own.live, left, 0)},
        .imm = {width_of(piece)}, .when = &has_row);
   }
-  while (lanes < int_min(whole, LINE_BYTES / piece) || lanes * rows < WARP)
-    lanes *= 2;
-  // Other heads' rows share these cache lines, so L2 fetches them whole. A dead row travels as an odd
-  // address.
-  Value low = choose(own.live, to_i32(from), 1), high = to_i32(shr(from, 32));
-  Value lane_byte = mul(modulo(k->lane, lanes), piece), lane_row = divide(k->lane, lanes);
-  for (int first = 0; first < rows && whole; first += WARP / lanes) {
-    Value owner = add(lane_row, first), row_low = shuffle_from(b, low, owner),
-          row_high = shuffle_from(b, high, owner);
-    Value source = add(bit_or(to_u64(row_low), shl(to_u64(row_high), 32)), to_u64(lane_byte));
-    Value start = unskewed_address(plane, stage, add(first_row, owner),
-                                   add(lane_byte, bit_and(row_low, period - piece)));
-    Value exists = plane->rows % rows ? lt(add(first_row, owner), plane->rows) : ALWAYS;
-    for (int byte = 0; byte < whole * piece; byte += lanes * piece)
-      hw(b, COPY_ASYNC, .in = {add(start, byte), add(source, byte), ne(bit_and(row_low, 1), 0)},
+  Copying c =
+      copying_open(k, plane, stage, (Crew){k->lane, WARP}, lanes_per_row(plane, whole, WARP / run->count));
+  for (int first = 0; first < run->count && whole; first += c.rows_at_once) {
+    Value owner = add(c.lane_row, first);
+    RowSource source = row_of_lane(b, own, owner);
+    Value from = add(source.address, to_u64(c.lane_byte));
+    Value start = unskewed_address(plane, stage, add(run->first, owner),
+                                   add(c.lane_byte, bit_and(to_i32(source.address), period - piece)));
+    // Other heads' rows share these cache lines, so L2 fetches them whole.
+    for (int byte = 0; byte < whole * piece; byte += c.span)
+      hw(b, COPY_ASYNC, .in = {add(start, byte), add(from, byte), invert(source.live)},
          .imm = {width_of(piece), true, k->fields->kv_heads > 1},
-         .when = GUARD(both(exists, before(lane_byte, lanes * piece, byte, whole * piece))));
+         .when =
+             GUARD(both(run_has_row(plane, run, owner), before(c.lane_byte, c.span, byte, whole * piece))));
   }
 }
 
-// Each warp takes a run of rows, and each of its lanes finds one of them.
-static void copy_by_lanes(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
-                          const void *context) {
+static void copy_in_runs(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
+                         const void *context) {
   int warps = crew.threads / WARP, rows = WARP;
   while (rows / 2 * warps >= plane->rows && rows > 1)
     rows /= 2;
-  Value more = mul(warps > 1 ? divide(crew.thread, WARP) : const_i32(0), rows);
-  for (int first = 0; first < plane->rows; first += warps * rows)
-    IF (k->b, first + warps * rows <= plane->rows + rows - 1 ? ALWAYS : lt(more, plane->rows - first)) {
-      Value first_row = add(more, first), row = add(first_row, k->lane);
-      Value has_row =
-          both(rows < WARP ? lt(k->lane, rows) : ALWAYS, plane->rows % rows ? lt(row, plane->rows) : ALWAYS);
-      RowSource own = find(context, first, warps * rows, add(more, modulo(k->lane, rows)));
-      if (plane->skews)
-        copy_skewed_rows(k, plane, stage, first_row, rows, has_row, own);
-      else
-        copy_async(k->b, has_row, unskewed_address(plane, stage, row, const_i32(0)), own.address,
-                   plane->piece_bytes, own.live);
+  Value more = mul(modulo(k->warp, warps), rows);
+  FOR (k->b, round, 0, plane->rows, warps * rows) {
+    Value first = add(more, round);
+    IF (k->b, int_round_up(plane->rows, rows) % (warps * rows) ? lt(first, plane->rows) : ALWAYS) {
+      Run run = {first, rows, find(context, 0, plane->rows, add(first, modulo(k->lane, rows)))};
+      (plane->skews ? copy_skewed_run : copy_run)(k, plane, stage, &run);
     }
+  }
 }
 
 void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
                 const void *context) {
-  if (plane->skews || (plane->pieces == 1 && crew.frugal)) {
-    copy_by_lanes(k, plane, stage, crew, find, context);
+  if (plane->skews || crew.in_runs) {
+    copy_in_runs(k, plane, stage, crew, find, context);
     return;
   }
-  int lanes = lanes_per_row(plane, crew), rows_at_once = crew.threads / lanes;
-  Copying copying = {k, plane, stage, lanes * plane->piece_bytes,
-                     mul(modulo(crew.thread, lanes), plane->piece_bytes)};
-  Value row = divide(crew.thread, lanes);
-  if (!crew.frugal || plane->rows <= WARP) {
-    for (int first = 0; first < plane->rows; first += rows_at_once)
-      copy_row(&copying, before(row, rows_at_once, first, plane->rows), find(context, first, 1, row), first,
-               row);
-    return;
-  }
-  FOR (k->b, start, 0, plane->rows, WARP)
-    for (int first = 0; first < WARP; first += rows_at_once) {
-      Value more = add(row, start), exists = plane->rows % WARP ? lt(more, plane->rows - first) : ALWAYS;
-      copy_row(&copying, exists, find(context, first, plane->rows, more), first, more);
-    }
+  // Few enough rows at a time for one shuffle to find them.
+  int lanes = lanes_per_row(plane, plane->pieces, int_ceil_div(crew.threads, int_min(plane->rows, WARP)));
+  Copying c = copying_open(k, plane, stage, crew, lanes);
+  for (int first = 0; first < plane->rows; first += c.rows_at_once)
+    copy_row(&c, before(c.lane_row, c.rows_at_once, first, plane->rows), find(context, first, 1, c.lane_row),
+             first, c.lane_row);
 }

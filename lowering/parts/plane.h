@@ -29,11 +29,11 @@ enum { SLAB_ELEMENTS = LINE_BYTES / 2 };
 // Whole slabs of such a plane of 16-bit elements, as a plane of their own.
 Plane slab_columns(const Plane *plane, int first, int count);
 
-// The threads that copy together: whole warps.
+// The threads that copy together: whole warps, the first of which is a multiple of their number.
 typedef struct {
   Value thread;
   int threads;
-  bool frugal; // they have few registers, so they loop over the rows
+  bool in_runs; // each warp takes a run of rows, and finds each once: fewer registers for many rows
 } Crew;
 
 typedef struct {

@@ -62,7 +62,7 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
   const Fields *fields = p->fields;
   int others = OTHER_REGISTERS + 12 * (p->thrift + (plan->consumers > 2 && fields->page_size)) +
                4 * (p->facts.range_count - 1) + 6 * fields->input_count + 16 * (fields->dropout > 0);
-  int quarters = 2 + !single_tile + has_token_scales(fields, SIDE_K) + has_token_scales(fields, SIDE_V) +
+  int quarters = 2 + !single_tile + (has_token_scales(fields, SIDE_K) || has_token_scales(fields, SIDE_V)) +
                  2 * (plan->input_stages > 0) + 2 * p->facts.score_gathers +
                  (!p->facts.mask_exact && (!p->facts.key_block || p->thrift));
   return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;

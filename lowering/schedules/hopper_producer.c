@@ -189,7 +189,7 @@ void hopper_produce(const Hopper *h, TileLoader load_tile) {
   const Kernel *k = h->k;
   Builder *b = k->b;
   Producer p = {
-      .h = h, .k = k, .crew = {k->thread, loading_threads(h->plan), .frugal = true}, .load_tile = load_tile};
+      .h = h, .k = k, .crew = {k->thread, loading_threads(h->plan), .in_runs = true}, .load_tile = load_tile};
   p.widens = hopper_widens(k->fields) && !load_tile;
   p.sides = p.widens ? h->memory.stored : h->memory.sides;
   p.rings = &h->rings[p.widens ? RING_STORED_KEYS : RING_KEYS];
