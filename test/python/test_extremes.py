@@ -51,8 +51,8 @@ def test_huge_dot_products_choose_the_largest(device, schedule, splits):
 BESIDE = ["int8", "fp8_e4m3", "fp8_e5m2"]
 WITH_F16_SCALES = ["fp8_affine", "int4(2)", "q8_0", "q4_0"]
 FORMATS = [
-    *product(schedule=["decode", "draft", "hopper", "portable"], kv_format=["bf16", *BESIDE]),
-    *product(schedule=["decode", "draft", "portable"], kv_format=["f32", *WITH_F16_SCALES]),
+    *product(schedule=["decode", "draft", "hopper", "portable"], kv_format=["bf16", *BESIDE, *WITH_F16_SCALES]),
+    *product(schedule=["decode", "draft", "portable"], kv_format=["f32"]),
     *product(schedule=["latent"], kv_format=["bf16", "int8", "fp8_e4m3", "q8_0"]),
     *product(schedule=["decode", "latent"], kv_format=["fp8_mla"], head_dim=[576], value=["k[0:512]"]),
 ]
