@@ -43,6 +43,7 @@ typedef struct {
       input_bytes; // tiles of the score's streamed input in flight, and the size of its elements
   int single_tile; // the mask leaves no item more than one
   int ping_pong;
+  int ascends;          // an item goes from its first keys to its last
   int overlaps_softmax; // latent: a warpgroup weighs its tile while it adds the other's
 } KernelPlan;
 

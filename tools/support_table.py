@@ -18,8 +18,8 @@ INTRODUCTION = """\
 `tools/support_table.py` writes this page by asking the planner, and a test keeps it current.
 
 A description compiles for an architecture or is refused with a reason. Each cell names the schedule of its prompts,
-or of every call with `select = topk`. Decodes and drafts take the streaming schedule, except that the latent one also
-serves a decode with many heads to a KV head.
+or of every call with `select = topk`. Decodes and drafts take the streaming schedule, except that the Hopper and
+latent ones also serve a decode with more than 32 heads to a KV head.
 
 | Schedule | Multiplies with | Architectures |
 |---|---|---|

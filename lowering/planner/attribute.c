@@ -18,7 +18,7 @@ static const PlanField kernel_fields[] = {
     KERNEL(box_rows),    KERNEL(ping_pong),      KERNEL(overlaps_softmax), KERNEL(producer_registers),
     KERNEL(resident),    KERNEL(prefetches),     KERNEL(input_stages),     KERNEL(input_bytes),
     KERNEL(single_tile), KERNEL(least_piece),    KERNEL(shares),           KERNEL(is_prefix),
-    KERNEL(paced_units), KERNEL(hides_lanes)};
+    KERNEL(paced_units), KERNEL(hides_lanes),    KERNEL(ascends)};
 static const PlanField line_fields[] = {
     LINE(item_steps), LINE(least_share), LINE(least_piece), LINE(steps_per_gang), LINE(most_splits),
     LINE(even_slack), LINE(gang_part),   LINE(whole_keys),  LINE(sm_bytes),       LINE(sm_flops)};

@@ -7,7 +7,7 @@
 #include "lowering/schedules/schedules.h"
 
 // Wider tiles read Q less often, but waste more along a mask's edge.
-enum { USUAL_KEYS = 128, UNMASKED_KEYS = 176, OTHER_REGISTERS = 24 };
+enum { USUAL_KEYS = 128, UNMASKED_KEYS = 176, OTHER_REGISTERS = 24, PRODUCT_REGISTERS = 32 };
 
 // The loaders multiply a group's coefficients in. What that rounds away from K is well inside the contract
 // only where bf16 sets the bound.
@@ -65,7 +65,9 @@ static int keys_that_fit(const Planner *p, const KernelPlan *plan, bool single_t
   int quarters = 2 + !single_tile + (has_token_scales(fields, SIDE_K) || has_token_scales(fields, SIDE_V)) +
                  2 * (plan->input_stages > 0) + 2 * p->facts.score_gathers +
                  (!p->facts.mask_exact && (!p->facts.key_block || p->thrift));
-  return (hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters;
+  // ptxas also wants each product to fit the registers that a thread starts with.
+  return int_min((hopper_consumer_registers(plan) - others - fields->value_dim / 2) * 4 / quarters,
+                 2 * (hopper_launch_registers(plan) - PRODUCT_REGISTERS));
 }
 
 static int key_multiple(const Planner *p, const KernelPlan *plan) {
@@ -133,6 +135,9 @@ bool plan_hopper(const Planner *p, KernelPlan *plan) {
              (Allowed){key_multiple(p, plan), MAX_TILE_KEYS, key_multiple(p, plan)}, choose_keys(p, plan));
   plan->stages = chosen(choices, "prefill", "stages", (Allowed){2, 6, 1}, 2);
   plan->query_stages = chosen(choices, "prefill", "query_stages", (Allowed){1, 3, 1}, 2);
+  // An item's first softmax hides behind no product, so it is best left without a causal mask's edge. But a
+  // score such as ALiBi rises toward the last keys, and little is rescaled if those come first.
+  plan->ascends = chosen(choices, "prefill", "ascends", FLAG, p->facts.score_is_plain);
   plan->ping_pong = chosen(choices, "prefill", "ping_pong", FLAG, true);
   for (size_hopper(p, plan); !fits_shared_memory(p, plan); size_hopper(p, plan))
     if (plan->query_stages > 1)

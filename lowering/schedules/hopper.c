@@ -74,9 +74,10 @@ int hopper_shared_bytes(const Fields *fields, const KernelPlan *plan) {
   return hopper_memory(fields, plan).bytes;
 }
 
+int hopper_launch_registers(const KernelPlan *plan) { return SM_REGISTERS / plan->threads / 8 * 8; }
+
 int hopper_consumer_registers(const KernelPlan *plan) {
-  int at_launch = SM_REGISTERS / plan->threads / 8 * 8;
-  int left = plan->threads * at_launch - loading_threads(plan) * plan->producer_registers;
+  int left = plan->threads * hopper_launch_registers(plan) - loading_threads(plan) * plan->producer_registers;
   return left / (WARPGROUP * plan->consumers) / 8 * 8;
 }
 
@@ -87,7 +88,8 @@ Hopper hopper_afresh(const Hopper *h) {
 }
 
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step) {
-  return key_tile_at(h->k, h->plan, item, sub(sub(item->end_tile, 1), step));
+  return key_tile_at(h->k, h->plan, item,
+                     h->plan->ascends ? add(item->first_tile, step) : sub(sub(item->end_tile, 1), step));
 }
 
 Value scales_slot(const Hopper *h) {

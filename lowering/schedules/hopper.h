@@ -71,7 +71,6 @@ static inline int loading_threads(const KernelPlan *plan) {
 Hopper hopper_afresh(const Hopper *h);
 
 static inline Value item_tiles(const Item *item) { return sub(item->end_tile, item->first_tile); }
-// From the last keys to the first: the nearest keys tend to score highest, so little is rescaled after them.
 KeyTile hopper_tile(const Hopper *h, const Item *item, Value step);
 // Beside the slot at the cursor of the ring of keys.
 Value scales_slot(const Hopper *h);

@@ -10,6 +10,7 @@ int streaming_shared_bytes(const Fields *fields, const KernelPlan *plan);
 // Warpgroups load with the bulk copy engine and multiply with wgmma: prompts on sm_90a.
 void hopper_schedule(const Work *work);
 int hopper_shared_bytes(const Fields *fields, const KernelPlan *plan);
+int hopper_launch_registers(const KernelPlan *plan);
 int hopper_consumer_registers(const KernelPlan *plan);
 // Whether the cache passes through the loading threads' registers, to become 16-bit.
 bool hopper_widens(const Fields *fields);
