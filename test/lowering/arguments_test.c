@@ -72,17 +72,17 @@ static void parse_call(Arena *arena, char *text, ParsedCall *parsed) {
 
 // Returns their names.
 static const char *const *record_arguments(HostFunction *host, const Arguments *a) {
-#define RECORDED(X)                                                                                          \
-  X(tokens)                                                                                                  \
-  X(batch)                                                                                                   \
-  X(attends)                                                                                                 \
-  X(q.sequence_skip) X(q.token_stride) X(q.head_stride) X(out.sequence_skip) X(out.token_stride)             \
-      X(lse.present) X(lse.sequence_skip) X(lse.token_stride) X(lse.head_stride) X(indices.head_stride)      \
-          X(slots.token_stride) X(topk) X(k.block_stride) X(k.row_stride) X(k.head_stride) X(v.base)         \
-              X(v.row_stride) X(k_scale.row_stride) X(k_scale.head_stride) X(blocks) X(block_rows)           \
-                  X(block_per_sequence) X(capacity) X(default_start_step) X(default_kv_len)                  \
-                      X(inputs[0].stride[0]) X(inputs[0].stride[1]) X(scale) X(max_q_len) X(max_kv_len)      \
-                          X(splits) X(parts) X(part_out_stride) X(part_lse_stride) X(part_out.token_stride)
+  // clang-format off
+#define RECORDED(X) \
+  X(tokens) X(batch) X(attends) X(q.sequence_skip) X(q.token_stride) X(q.head_stride) \
+  X(out.sequence_skip) X(out.token_stride) X(lse.present) X(lse.sequence_skip) X(lse.token_stride) \
+  X(lse.head_stride) X(indices.head_stride) X(slots.token_stride) X(topk) X(k.block_stride) \
+  X(k.row_stride) X(k.head_stride) X(v.base) X(v.row_stride) X(k_scale.row_stride) \
+  X(k_scale.head_stride) X(blocks) X(block_rows) X(block_per_sequence) X(capacity) \
+  X(default_start_step) X(default_kv_len) X(inputs[0].stride[0]) X(inputs[0].stride[1]) X(scale) \
+  X(max_q_len) X(max_kv_len) X(splits) X(parts) X(part_out_stride) X(part_lse_stride) \
+  X(part_out.token_stride)
+  // clang-format on
 #define NAME_OF(member) #member,
 #define VALUE_OF(member) a->member,
   static const char *const names[] = {RECORDED(NAME_OF) NULL};
