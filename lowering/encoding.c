@@ -319,11 +319,11 @@ void encode_q4(const NewRow *row) {
   // The first element of that magnitude gives its sign to the scale: the least rank, odd if negative.
   for (int i = 0; i < layout->count; i++) {
     Value sign = to_i32(lt(row->values[i], 0.0)), rank = mad(row_column(layout, i), 2, sign);
-    ranks[i] = choose(eq(absolute(row->values[i]), magnitudes[i]), rank, 2 * MAX_HEAD_DIM);
+    ranks[i] = choose(eq(absolute(row->values[i]), magnitudes[i]), to_f32(rank), 2.0 * MAX_HEAD_DIM);
   }
   group_extremes(row, ARITH_MIN, group, ranks, leaders);
   for (int first = 0; first < layout->count; first += RUN_ELEMENTS) {
-    Value factor = choose(ne(bit_and(leaders[first], 1), 0), 1.0 / Q4_ZERO, -1.0 / Q4_ZERO);
+    Value factor = choose(ne(bit_and(to_i32(leaders[first]), 1), 0), 1.0 / Q4_ZERO, -1.0 / Q4_ZERO);
     BlockRun run = open_block(row, first, mul(magnitudes[first], factor));
     Value codes[RUN_ELEMENTS], words[2];
     for (int i = 0; i < RUN_ELEMENTS; i++)

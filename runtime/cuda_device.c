@@ -128,7 +128,8 @@ static attnc_status cuda_encode_map(attnc_device *device, const DriverMap *map, 
 
 static attnc_status cuda_alloc(attnc_device *device, size_t bytes, void **data, attnc_error *error) {
   CudaScope scope = cuda_enter((CudaDevice *)device);
-  CUDA_TRY(scope, cuMemAlloc_v2(data, bytes));
+  // memcheck takes a cp.async that reads the start of 16 bytes for a read of them all.
+  CUDA_TRY(scope, cuMemAlloc_v2(data, bytes > SIZE_MAX - 15 ? bytes : (bytes + 15) / 16 * 16));
   return cuda_leave(&scope, "allocate device memory", error);
 }
 

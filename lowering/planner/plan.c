@@ -62,7 +62,7 @@ static void plan_prepare(const Planner *p, Plan *plan) {
   draft->summaries = decode->summaries && draft->schedule;
   prefill->summaries = chosen(p->choices, "prefill", "summaries", FLAG, true) && helps && prefill->schedule;
   plan->prepare.threads = chosen(p->choices, "prepare", "threads", (Allowed){64, 1024, -1}, 256);
-  plan->line.sm_bytes = chosen(p->choices, "line", "sm_bytes", (Allowed){1, 1024, 1}, 30);
+  plan->line.sm_bytes = chosen(p->choices, "line", "sm_bytes", (Allowed){1, 1024, 1}, 32);
   plan->line.sm_flops = chosen(p->choices, "line", "sm_flops", (Allowed){1, 65536, 1},
                                prefill->schedule == SCHEDULE_STREAMING ? 1200 : 3000);
 }

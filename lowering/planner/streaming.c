@@ -97,6 +97,8 @@ void plan_draft(const Planner *p, const KernelPlan *decode, KernelPlan *plan) {
   KernelPlan draft = *decode;
   draft.warp_rows *= 2;
   draft.resident = draft.blocks_per_sm;
+  // It also serves the decodes beside prompts, whose loads would queue behind a deeper ring's.
+  draft.stages = chosen(p->choices, "draft", "stages", (Allowed){2, 8, 1}, 2);
   size_streaming(p, &draft);
   bool worth_it = !p->thrift && decode->rows == MMA_ROWS && !p->fields->topk && !p->fields->batch_invariant &&
                   fits_registers(p, draft.warp_rows, draft.keys, draft.shared_queries) &&
