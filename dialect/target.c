@@ -8,9 +8,9 @@ enum { KIB = 1024 };
 
 // The driver keeps 1 KiB of an SM's shared memory for each resident block.
 static const Target TARGETS[] = {
-    {"sm_80", 80, 78, 163 * KIB, 164 * KIB, false},   {"sm_86", 86, 78, 99 * KIB, 100 * KIB, false},
-    {"sm_89", 89, 81, 99 * KIB, 100 * KIB, false},    {"sm_90a", 90, 80, 227 * KIB, 228 * KIB, true},
-    {"sm_100", 100, 86, 227 * KIB, 228 * KIB, false}, {"sm_120", 120, 87, 99 * KIB, 100 * KIB, false},
+    {"sm_80", 80, 78, 163 * KIB, false},   {"sm_86", 86, 78, 99 * KIB, false},
+    {"sm_89", 89, 81, 99 * KIB, false},    {"sm_90a", 90, 80, 227 * KIB, true},
+    {"sm_100", 100, 86, 227 * KIB, false}, {"sm_120", 120, 87, 99 * KIB, false},
 };
 
 const Target *target_at(int index) {

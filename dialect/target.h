@@ -7,7 +7,7 @@ typedef struct {
   const char *name; // "sm_90a"
   int sm;           // 90
   int ptx_version;  // the lowest that serves: 80 for PTX 8.0
-  int block_shared_bytes, sm_shared_bytes;
+  int block_shared_bytes;
   bool has_wgmma;
 } Target;
 

@@ -12,6 +12,7 @@ typedef struct {
   // A query sees keys only inside this many ranges, at least one. Where range_exact, it sees all of them.
   int range_count;
   bool range_exact[MAX_KEY_RANGES];
+  bool has_exact_range;
   bool mask_exact; // every range is exact: the mask is their union
   bool mask_reads_head, ranges_read_head;
   // Each end of each range moves only one way from a sequence's first query to its last, for all heads alike.

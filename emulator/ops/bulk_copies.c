@@ -82,8 +82,3 @@ void emulate_tensor_load(Thread *t) {
 }
 
 void emulate_tensor_map_prefetch(Thread *t) { tensor_map_at(t, t->frame.in[0].l); }
-
-void emulate_bulk_prefetch(Thread *t) {
-  if (t->frame.in[0].l % CHUNK_BYTES || t->frame.in[1].i % CHUNK_BYTES)
-    thread_fault(t, "misaligned: a bulk prefetch's address and size are multiples of %d", CHUNK_BYTES);
-}

@@ -54,6 +54,7 @@ HookFacts range_facts(MlirOperation operation) {
                      .most_keys = get_integer(operation, "most_keys", 0)};
   for (int i = 0; i < facts.range_count; i++) {
     facts.range_exact[i] = mlirDenseBoolArrayGetElement(exact, i);
+    facts.has_exact_range |= facts.range_exact[i];
     facts.mask_exact &= facts.range_exact[i];
   }
   return facts;

@@ -53,12 +53,10 @@ static bool plan_roles(Planner *p, Arena *arena, KernelPlan *kernels) {
 static void plan_prepare(const Planner *p, Plan *plan) {
   KernelPlan *decode = &plan->kernels[ROLE_DECODE], *draft = &plan->kernels[ROLE_DRAFT],
              *prefill = &plan->kernels[ROLE_PREFILL];
-  bool helps = !p->facts.mask_exact && !p->fields->topk, some_exact = false;
-  for (int r = 0; r < p->facts.range_count; r++)
-    some_exact |= p->facts.range_exact[r];
+  bool helps = !p->facts.mask_exact && !p->fields->topk;
   // Beside an exact range, such as the context of a tree of drafts, a decode has little to skip.
   decode->summaries =
-      chosen(p->choices, "decode", "summaries", FLAG, !some_exact) && helps && decode->schedule;
+      chosen(p->choices, "decode", "summaries", FLAG, !p->facts.has_exact_range) && helps && decode->schedule;
   draft->summaries = decode->summaries && draft->schedule;
   prefill->summaries = chosen(p->choices, "prefill", "summaries", FLAG, true) && helps && prefill->schedule;
   plan->prepare.threads = chosen(p->choices, "prepare", "threads", (Allowed){64, 1024, -1}, 256);

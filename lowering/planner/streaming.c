@@ -165,9 +165,7 @@ void plan_sharing(const Planner *p, Plan *plan) {
   KernelPlan *decode = &plan->kernels[ROLE_DECODE], *draft = &plan->kernels[ROLE_DRAFT], prefix;
   if (!decode->schedule)
     return;
-  bool fits = plan_prefix(p, decode, &prefix), some_exact = false;
-  for (int r = 0; r < p->facts.range_count; r++)
-    some_exact |= p->facts.range_exact[r];
+  bool fits = plan_prefix(p, decode, &prefix);
   int elements = fields->head_dim + fields->value_dim;
   // Unpacking a narrow cache leaves less to gain.
   bool narrow = stage_layout(fields, MMA_KEYS).bytes / MMA_KEYS < elements * 3 / 2;
@@ -183,9 +181,10 @@ void plan_sharing(const Planner *p, Plan *plan) {
   line.least_piece = int_ceil_div(line.item_steps, 2);
   // A second copy of the code would take a fifth longer to compile.
   bool in_draft = chosen(p->choices, "prefix", "in_draft", FLAG, false);
-  bool possible = fits && fields->page_size && !fields->topk && !fields->batch_invariant && some_exact &&
-                  !decode->summaries && !decode->merges_apart && decode->resident == 1 &&
-                  group_size(fields) <= decode->rows && 2 * group_size(fields) <= prefix.rows;
+  bool possible = fits && fields->page_size && !fields->topk && !fields->batch_invariant &&
+                  p->facts.has_exact_range && !decode->summaries && !decode->merges_apart &&
+                  decode->resident == 1 && group_size(fields) <= decode->rows &&
+                  2 * group_size(fields) <= prefix.rows;
   if (!chosen(p->choices, "prefix", "wanted", FLAG, p->thrift < 2) || !possible)
     return;
   plan->prefix = prefix;

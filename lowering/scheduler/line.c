@@ -35,7 +35,7 @@ static Value choose_lanes_log2(const Line *line, Value tiles, Value rows) {
   return choose(line->own_cuts, least, lanes_log2);
 }
 
-static Value gang_log2(const Line *line, Value lanes_log2) {
+static Value heads_log2(const Line *line, Value lanes_log2) {
   return sub(__builtin_ctz((unsigned)line->queue->plan->teams), lanes_log2);
 }
 
@@ -43,7 +43,7 @@ static Unit unit_of(const Line *line, Value inside, Value row_tile, Value kv_hea
   const Kernel *k = line->p->k;
   Outline outline = outline_at(k, line->p->list, inside, row_tile);
   Unit unit = {.lanes_log2 = choose_lanes_log2(line, outline.tiles, outline.rows)};
-  Value gang = shl(const_i32(1), gang_log2(line, unit.lanes_log2));
+  Value gang = shl(const_i32(1), heads_log2(line, unit.lanes_log2));
   Value leads = both(both(inside, eq(outline.queue, QUEUE_LINE)), eq(bit_and(kv_head, sub(gang, 1)), 0));
   unit.steps = shr(add(outline.tiles, sub(shl(const_i32(1), unit.lanes_log2), 1)), unit.lanes_log2);
   Value forced = line->p->list->forced_splits, own = const_i32(1);
@@ -205,7 +205,7 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
       longest = new_var(k->b, const_i32(0));
   FOR (k->b, index, k->thread, p->row_tile_count, k->threads) {
     Unit unit = unit_of(&line, ALWAYS, index, const_i32(0));
-    Value gangs = shr(const_i32(k->fields->kv_heads), gang_log2(&line, unit.lanes_log2));
+    Value gangs = shr(const_i32(k->fields->kv_heads), heads_log2(&line, unit.lanes_log2));
     set(own_cost, mad(to_u64(unit.cost), to_u64(gangs), get(own_cost)));
     set(own[0], add(get(own[0]), choose(gt(unit.cost, 0), gangs, 0)));
     set(own[1], maximum(get(own[1]), unit.cost));
@@ -216,7 +216,7 @@ void fill_line(const Prepare *p, const Queue *queue, Value busy_blocks) {
                     {ARITH_ADD, get(own[0]), units},
                     {ARITH_MAX, get(own[1]), longest}};
   block_total(k, totals, COUNT_OF(totals));
-  line.head_step_log2 = gang_log2(&line, get(most_lanes));
+  line.head_step_log2 = heads_log2(&line, get(most_lanes));
   Value share =
       add(to_i64(divide(to_f64(maximum(sub(get(cost), 1), 0)), to_f64(materialize(k->b, busy_blocks)))), 1);
   Value least =

@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
   Value tiles; // i64
   Value items, slots;
-} Prefix;
+} Totals;
 
 // Where a row tile's items go. Each head's splits follow one another.
 typedef struct {
@@ -62,18 +62,18 @@ static Value choose_splits(const Pool *pool, Outline outline) {
   return choose(both(pool->queue->may_split, outline.live), splits, 1);
 }
 
-static Value prefix_address(const Pool *pool, Value index) {
-  return step_address(pool->p->list->pool_prefixes, index, VECTOR_BYTES);
+static Value totals_address(const Pool *pool, Value index) {
+  return step_address(pool->p->list->pool_totals, index, VECTOR_BYTES);
 }
 
-static Prefix prefix_at(const Pool *pool, Value index) {
+static Totals totals_before(const Pool *pool, Value index) {
   Value words[4];
-  load_global_words(pool->p->k->b, ALWAYS, prefix_address(pool, index), VECTOR_BYTES, CACHING_PLAIN, words);
-  return (Prefix){join_words(words[0], words[1]), words[2], words[3]};
+  load_global_words(pool->p->k->b, ALWAYS, totals_address(pool, index), VECTOR_BYTES, CACHING_PLAIN, words);
+  return (Totals){join_words(words[0], words[1]), words[2], words[3]};
 }
 
-// Stores a prefix for each row tile and one for their end, which it also gives.
-static Prefix sum_row_tiles(const Pool *pool) {
+// Stores the totals before each row tile, and those of all, which it also gives.
+static Totals sum_row_tiles(const Pool *pool) {
   const Prepare *p = pool->p;
   const Kernel *k = p->k;
   Var tiles = new_var(k->b, const_i64(0)), *counts = new_vars(k, 2, const_i32(0));
@@ -87,9 +87,9 @@ static Prefix sum_row_tiles(const Pool *pool) {
                       {ARITH_ADD, choose(gt(splits, 1), splits, 0), counts[1]}};
     block_scan(k, before, COUNT_OF(before));
     Value words[] = {to_i32(before[0].x), to_i32(shr(before[0].x, 32)), before[1].x, before[2].x};
-    store_global_words(k->b, inside, prefix_address(pool, index), VECTOR_BYTES, words);
+    store_global_words(k->b, inside, totals_address(pool, index), VECTOR_BYTES, words);
   }
-  return (Prefix){get(tiles), get(counts[0]), get(counts[1])};
+  return (Totals){get(tiles), get(counts[0]), get(counts[1])};
 }
 
 // How many of the heads start before `sorted_from`, if the first starts at `start`.
@@ -112,8 +112,8 @@ static void place_row_tile(const Pool *pool, Value index) {
   Value siblings[2];
   load_global_words(k->b, ALWAYS, add(item_address(k, p->list->row_tiles, index), ITEM_OFFSET(next)), 8,
                     CACHING_COHERENT, siblings);
-  Prefix own = prefix_at(pool, index), next = prefix_at(pool, add(index, 1));
-  Prefix first = prefix_at(pool, siblings[0]), end = prefix_at(pool, siblings[1]);
+  Totals own = totals_before(pool, index), next = totals_before(pool, add(index, 1));
+  Totals first = totals_before(pool, siblings[0]), end = totals_before(pool, siblings[1]);
   Placement at = {.splits = sub(next.items, own.items), .unused = const_i32(0)};
   at.first_slot = mul(own.slots, heads);
   at.first_item = mad(first.items, heads - 1, own.items);
@@ -142,7 +142,7 @@ void order_pool(const Prepare *p, const Queue *queue, Value shares_gpu) {
   pool.sorted_from = sub(tiles, mul(to_i64(p->longest[QUEUE_POOL]), mul(queue->blocks, SORTED_ROUNDS)));
   Value counter = mad(k->thread, 4, p->table), counts = lt(k->thread, POOL_CLASSES);
   store_shared(k->b, counts, counter, 0);
-  Prefix all = sum_row_tiles(&pool);
+  Totals all = sum_row_tiles(&pool);
   sync_prepare(k);
   FOR (k->b, index, k->thread, p->row_tile_count, k->threads)
     place_row_tile(&pool, index);

@@ -212,7 +212,7 @@ WorkList work_list_declare(Operation *operation) {
   list.row_tiles = reserve(&list_size, row_tiles, item);
   list.outlines = reserve(&list_size, row_tiles, const_i64(OUTLINE_BYTES));
   Value pool_tiles = choose(list.queues[QUEUE_POOL].runs, add(row_tiles, 1), 0);
-  list.pool_prefixes = reserve(&list_size, pool_tiles, const_i64(VECTOR_BYTES));
+  list.pool_totals = reserve(&list_size, pool_tiles, const_i64(VECTOR_BYTES));
   list.pool_placements = reserve(&list_size, pool_tiles, const_i64(POOL_PLACEMENT_BYTES));
   list.pool_classes = reserve(&list_size, const_i64(POOL_CLASSES), const_i64(4));
   list.row_tile_count = const_i64(COUNTS_AT);
@@ -223,8 +223,8 @@ WorkList work_list_declare(Operation *operation) {
   operation->fault_word = base;
   list.signature_word = add(base, SIGNATURE_AT);
   list.signature = signature_of(operation, &list);
-  Value *parts[] = {&list.sequences,     &list.row_tile_count,  &list.row_tiles,    &list.outlines,
-                    &list.pool_prefixes, &list.pool_placements, &list.pool_classes, &operation->summaries};
+  Value *parts[] = {&list.sequences,   &list.row_tile_count,  &list.row_tiles,    &list.outlines,
+                    &list.pool_totals, &list.pool_placements, &list.pool_classes, &operation->summaries};
   for (int i = 0; i < COUNT_OF(parts); i++)
     *parts[i] = add(base, *parts[i]);
   FOR_EACH_QUEUE (queue, &list) {

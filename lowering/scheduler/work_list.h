@@ -61,7 +61,7 @@ typedef struct {
   Value most_row_tiles;      // a bound from the shapes
   Value row_tile_count;      // a word of the header; the pool's counts follow it
   Value row_tiles, outlines; // items that lack only their piece of work, and a little about each
-  Value pool_prefixes, pool_placements, pool_classes;
+  Value pool_totals, pool_placements, pool_classes;
   Queue queues[QUEUE_COUNT];
   Prefixes prefixes;
 } WorkList;

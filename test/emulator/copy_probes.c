@@ -86,7 +86,6 @@ static void build_tensor(const Kernel *k) {
   for (int axis = 0; axis < variant[RANK]; axis++)
     coordinates[axis] = const_i32(corner(variant, axis));
   hw(k->b, TENSOR_MAP_PREFETCH, .in = {k->map}, .when = &first);
-  hw(k->b, BULK_PREFETCH, .in = {k->in, literal(48)});
   input_to_shared(k, staged_bytes(variant));
   hw(k->b, FENCE_ASYNC);
   Value barrier = new_mbarrier(k, 0, 1), policy = any_policy(k);
