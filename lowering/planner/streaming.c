@@ -116,8 +116,8 @@ bool plan_streaming_prefill(const Planner *p, KernelPlan *plan) {
                        .warp_rows = 32,
                        .least_piece = 512,
                        .merges_apart = true};
-  if (!fits_registers(p, plan->warp_rows, plan->keys, true))
-    plan->warp_rows = MMA_ROWS;
+  while (plan->warp_rows > MMA_ROWS && !fits_registers(p, plan->warp_rows, plan->keys, true))
+    plan->warp_rows /= 2;
   choose_streaming(p, "prefill", plan);
   return fit_streaming(p, plan);
 }
