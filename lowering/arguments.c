@@ -223,7 +223,7 @@ static void check_small_tensors(const HostCall *call, const Tensors *t, Argument
 // Unless the lengths `vary`, every sequence has `most`.
 static Value declare_bound(const HostCall *call, const char *name, Value vary, Value most) {
   Value bound = launch_scalar(call->host, name, most);
-  Value least = choose(vary, 0, most);
+  Value least = choose(either(vary, eq(call->batch, 0)), 0, most);
   REQUIRE(call, le(least, bound), TEXT(call, "`%s` is {}, but needs to be at least {}", name), bound, least);
   return to_i32(minimum(bound, most));
 }

@@ -170,6 +170,7 @@ static void scalars(void **state) {
       {"scale=1 splits=7 max_q_len=9 max_kv_len=1e12", "scale=0x3f800000 splits=7 max_q_len=2 max_kv_len=64"},
       {"q_offsets:i32[4] kv_lens:i32[3] max_q_len=4 max_kv_len=0", "max_q_len=4 max_kv_len=0"},
       {"q_offsets:i32[4]", "max_q_len=6"},
+      {"q:f16[0,8,64] out:f16[0,8,64] page_table:i32[0,4] max_kv_len=0", "batch=0 max_kv_len=0"},
       {"speed=1", "this kernel takes no scalar `speed`; it takes scale, max_q_len, max_kv_len, splits"},
       {"scale=1 scale=1", "scalar `scale` is given twice"},
       {"scale=nan", "`scale` needs to be finite"},
