@@ -39,12 +39,10 @@ static void add_term(Run *run, int64_t row, double score, const double *values, 
     for (int i = 0; i < dim; i++)
       out[i] *= shrink;
     run->sums[row] *= shrink;
-    run->result->kept[row] *= shrink;
     *highest = score;
   }
   double weight = exp(score - *highest);
   run->sums[row] += weight;
-  run->result->kept[row] += gain == 0 ? 0 : weight;
   for (int i = 0; values && i < dim; i++)
     out[i] += weight * gain * values[i];
 }
@@ -52,13 +50,11 @@ static void add_term(Run *run, int64_t row, double score, const double *values, 
 static void finish_row(Run *run, int64_t row) {
   const Operands *operands = run->operands;
   int dim = operands->fields->value_dim;
-  double kept = run->sums[row] == 0 ? 1 : run->result->kept[row] / run->sums[row];
   if (operands->sinks.name) {
     double sink = element_load(ATTNC_F32, view_at(&operands->sinks, row % operands->fields->heads, 0, 0));
     if (sink != -INFINITY)
       add_term(run, row, sink, NULL, 0);
   }
-  run->result->kept[row] = kept;
   if (run->sums[row] == 0)
     return;
   for (int i = 0; i < dim; i++)
@@ -234,7 +230,7 @@ attnc_status reference_run_with(Arena *arena, const Description *description, co
   bool merges = fields->kind == OPERATION_MERGE;
   int64_t tokens = merges || operands.q.name ? operands.tokens : 0, rows = tokens * fields->heads;
   *reference = (Reference){tokens, ARENA_NEW(arena, double, rows * fields->value_dim),
-                           ARENA_NEW(arena, double, rows), ARENA_NEW(arena, double, rows)};
+                           ARENA_NEW(arena, double, rows), 0};
   for (int64_t row = 0; row < rows; row++)
     reference->lse[row] = -INFINITY;
   for (int64_t index = 0; fields->append && index < operands.batch; index++) {

@@ -8,7 +8,6 @@ typedef struct {
   int64_t tokens;  // 0 after a call that only appends
   double *out;     // [tokens, heads, value_dim], in the arena
   double *lse;     // [tokens, heads]
-  double *kept;    // [tokens, heads]: the share of a row's keys' weight that dropout leaves
   uint32_t faults; // as the device's fault word; the rows affected are NaN
 } Reference;
 

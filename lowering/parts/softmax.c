@@ -8,6 +8,10 @@
 // nor rescaling. V's scales, brought below 2^SCALE_BITS, then leave the weights inside f16's range.
 enum { HEADROOM = 8, SCALE_BITS = 7 };
 
+static bool has_f16_weights(const Fields *fields) {
+  return format_info(side_of(fields, SIDE_V).format.kind)->operand == OPERAND_F16;
+}
+
 static bool masks_by_ranges(const Kernel *k) { return k->operation->facts.mask_exact && !k->fields->topk; }
 
 Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, const ScoreLayout *layout,
@@ -25,6 +29,8 @@ Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, 
   }
   if (k->fields->dropout > 0)
     softmax.random = random_stream_open(k);
+  if (k->fields->dropout > 0 && has_f16_weights(k->fields))
+    softmax.kept_units = new_vars(k, layout->row_count, const_f32(0));
   softmax.tops = new_vars(k, layout->row_count, NO_SCORE);
   softmax.sums = new_vars(k, layout->row_count, const_f32(0));
   softmax.value_power = new_var(k->b, power_of_two_below(const_f32(0)));
@@ -164,8 +170,7 @@ static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const 
   int rows = softmax->layout->row_count;
   double to_powers = softmax->tops_are_natural ? M_LOG2E : 1;
   // Where V has no scales to take that part of f16's range, small weights get it.
-  bool lifts =
-      !facts->value_scales && format_info(side_of(k->fields, SIDE_V).format.kind)->operand == OPERAND_F16;
+  bool lifts = !facts->value_scales && has_f16_weights(k->fields);
   double lift = lifts * SCALE_BITS / to_powers, headroom = HEADROOM / to_powers + lift;
   Value outgrown = const_bool(false), *tops = get_all(k, softmax->tops, rows), largest_scale = const_f32(0);
   for (int r = 0; r < rows; r++)
@@ -194,6 +199,28 @@ static Rescale raise_tops(const Softmax *softmax, const TileFacts *facts, const 
   for (int r = 0; r < rows; r++)
     rescale.factors[r] = get(factors[r]);
   return rescale;
+}
+
+// Dropout may leave a row only weights that f16 cannot hold, so they are counted in units of the largest
+// left.
+static void lift_kept_weights(const Softmax *softmax, Value *weights, Rescale *rescale) {
+  Builder *b = softmax->k->b;
+  int keys = softmax->layout->key_count;
+  Value any_moved = const_bool(false);
+  for (int r = 0; r < softmax->layout->row_count; r++, weights += keys) {
+    Value largest = const_f32(0x1p-100), before = mul(get(softmax->kept_units[r]), rescale->factors[r]);
+    for (int i = 0; i < keys; i++)
+      largest = maximum(largest, mul(absolute(weights[i]), ldexp(1, -HEADROOM)));
+    largest = across_peers(softmax, ARITH_MAX, largest);
+    Value moves = gt(largest, mul(before, ldexp(1, SCALE_BITS))), unit = choose(moves, largest, before);
+    Value per_unit = reciprocal(b, unit);
+    set(softmax->kept_units[r], unit);
+    rescale->factors[r] = choose(moves, mul(before, per_unit), 1.0);
+    any_moved = either(any_moved, moves);
+    for (int i = 0; i < keys; i++)
+      weights[i] = mul(weights[i], per_unit);
+  }
+  rescale->needed = vote_any(b, any_moved);
 }
 
 Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) {
@@ -242,6 +269,8 @@ Rescale softmax_step(Softmax *softmax, const TileFacts *facts, Value *elements) 
     for (int i = 0; i < rows * keys; i++)
       elements[i] = mul(elements[i], mul(facts->value_scales[i % keys], normalizer));
   }
+  if (softmax->kept_units)
+    lift_kept_weights(softmax, elements, &rescale);
   return rescale;
 }
 
@@ -252,5 +281,7 @@ RowTotals softmax_totals(const Softmax *softmax, int row) {
     totals.top = choose(eq(totals.sum, 0.0), NO_SCORE, mul(totals.top, M_LN2));
   if (softmax->scales_values)
     totals.value_factor = mul(totals.value_factor, mul(get(softmax->value_power), ldexp(1, 1 - SCALE_BITS)));
+  if (softmax->kept_units)
+    totals.value_factor = mul(totals.value_factor, get(softmax->kept_units[row]));
   return totals;
 }

@@ -30,6 +30,7 @@ typedef struct {
   Value value_factor;
   // softmax_step sets these
   bool tops_are_natural; // else they are in powers of two
+  Var *kept_units;       // with dropout and f16 weights: what a weight of 1 stands for in each row
   bool scales_values;
 } Softmax;
 

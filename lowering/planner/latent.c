@@ -27,7 +27,8 @@ static bool reads_format(const Fields *fields) {
 
 bool suits_latent(const Planner *p) {
   const Fields *fields = p->fields;
-  return p->target->has_wgmma && p->thrift < THRIFT_DEGREES && fields->value_in_key &&
+  // Its warpgroups do not tell each other what dropout has left of a row.
+  return p->target->has_wgmma && fields->dropout == 0 && p->thrift < THRIFT_DEGREES && fields->value_in_key &&
          dtype_bytes(fields->dtype) == 2 && reads_format(fields) && fields->head_dim % SLAB_ELEMENTS == 0 &&
          fields->value_offset % SLAB_ELEMENTS == 0 && fields->value_dim % (LATENT_PARTS * SLAB_ELEMENTS) == 0;
 }

@@ -8,10 +8,6 @@
 
 enum { ROW_FACTOR = 4, ROWS_SHOWN = 3, VALUES_SHOWN = 6, RUNS_SHOWN = 10 };
 
-// Weights may be f16, and normal down to this share of the largest. Where dropout leaves a row less than
-// that, its error is measured against what this share would give.
-#define LEAST_KEPT 0x1p-14
-
 typedef struct {
   const Case *c;
   const Memory *memory;
@@ -136,8 +132,6 @@ static void compare_row(Comparison *at, int token, int head, Errors *errors) {
     return;
   }
   double in_out = out_error(at, expected), in_lse = lse_error(lse, expected_lse);
-  if (isfinite(in_out))
-    in_out *= fmin(at->reference->kept[row] / LEAST_KEPT, 1);
   errors->row = worse(errors->row, in_out);
   errors->lse = worse(errors->lse, in_lse);
   double bound = ROW_FACTOR * at->tolerance;
