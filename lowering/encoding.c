@@ -36,18 +36,12 @@ static Value fold(Arith op, const Value *x, int count) {
   return build_arith(op, first_half, fold(op, x + count / 2, count - count / 2));
 }
 
-static Value across_lanes(Builder *b, Arith op, Value x, int lanes) {
-  for (int distance = 1; distance < lanes; distance *= 2)
-    x = build_arith(op, x, shuffle_xor(b, x, distance));
-  return x;
-}
-
 static Value row_extreme(const NewRow *row, Arith op, const Value *x) {
   Value runs[MAX_RUNS];
   for (int i = 0; i < row->layout.count; i += RUN_ELEMENTS)
     runs[i / RUN_ELEMENTS] =
         choose(row_reaches(&row->layout, i, row->layout.dim), fold(op, x + i, RUN_ELEMENTS), NAN);
-  return across_lanes(row->b, op, fold(op, runs, row->layout.count / RUN_ELEMENTS), row->layout.lanes);
+  return across_lanes(row->b, op, fold(op, runs, row->layout.count / RUN_ELEMENTS), row->layout.lanes - 1);
 }
 
 // Groups that cut across the lanes take their turns.
@@ -63,7 +57,7 @@ static void ragged_extremes(const NewRow *row, Arith op, int group, const Value 
       belongs[p] = below(sub(row_column(layout, i), start), group);
       own[p] = choose(belongs[p], fold(op, x + i, piece), NAN);
     }
-    Value extreme = across_lanes(row->b, op, fold(op, own, pieces), layout->lanes);
+    Value extreme = across_lanes(row->b, op, fold(op, own, pieces), layout->lanes - 1);
     for (int p = 0; p < pieces; p++)
       set(found[p], choose(belongs[p], extreme, get(found[p])));
   }
@@ -85,8 +79,8 @@ static void group_extremes(const NewRow *row, Arith op, int group, const Value *
     if (i % piece)
       extremes[i] = extremes[i - 1];
     else
-      extremes[i] =
-          whole ? row_extreme(row, op, x) : across_lanes(row->b, op, fold(op, x + i, piece), group / piece);
+      extremes[i] = whole ? row_extreme(row, op, x)
+                          : across_lanes(row->b, op, fold(op, x + i, piece), group / piece - 1);
 }
 
 static void group_magnitudes(const NewRow *row, int group, Value *magnitudes) {

@@ -70,3 +70,11 @@ static inline int words_of(int bytes) { return int_ceil_div(bytes, 4); }
 
 // base + index * stride, for an index that is not negative.
 #define step_address(base, index, stride) add(base, mul(to_u64(index), stride))
+
+// Combines x over the lanes whose numbers differ only in the bits of `mask`.
+static inline Value across_lanes(Builder *b, Arith op, Value x, int mask) {
+  for (int bit = 1; bit < WARP; bit *= 2)
+    if (mask & bit)
+      x = build_arith(op, x, shuffle_xor(b, x, bit));
+  return x;
+}

@@ -99,10 +99,7 @@ static Value fold(Arith op, const Value *values, int count) {
 }
 
 static Value across_peers(const Softmax *softmax, Arith op, Value x) {
-  for (int bit = 1; bit < WARP; bit *= 2)
-    if (softmax->layout->peer_mask & bit)
-      x = build_arith(op, x, shuffle_xor(softmax->k->b, x, bit));
-  return x;
+  return across_lanes(softmax->k->b, op, x, softmax->layout->peer_mask);
 }
 
 // These two give what the weighted values so far must be multiplied by.

@@ -27,10 +27,10 @@ typedef struct {
   RandomStream random;
   Var *tops, *sums;
   Var value_power; // a power of two at least half of every V scale so far
+  Var *kept_units; // with dropout and f16 weights: what a weight of 1 stands for in each row
   Value value_factor;
   // softmax_step sets these
   bool tops_are_natural; // else they are in powers of two
-  Var *kept_units;       // with dropout and f16 weights: what a weight of 1 stands for in each row
   bool scales_values;
 } Softmax;
 

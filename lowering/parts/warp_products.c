@@ -150,9 +150,7 @@ static Value fit_row_to_f16(WarpProducts *products, const QueryRow *row) {
     for (int i = 0; i < count; i++)
       set(largest, maximum(get(largest), absolute(reals[i])));
   }
-  Value top = get(largest);
-  for (int bit = 1; bit < 4; bit *= 2)
-    top = maximum(top, shuffle_xor(k->b, top, bit));
+  Value top = across_lanes(k->b, ARITH_MAX, get(largest), 3);
   Value power = power_of_two_below(top), undo = mul(power, ldexp(1, -QUERY_BITS));
   for (int e = 0; e < 2; e++)
     products->query_powers[2 * row->tile + e] = shuffle_from(k->b, undo, mad(modulo(k->lane, 4), 8, 4 * e));
