@@ -88,14 +88,19 @@ static const FormatInfo formats[FORMAT_COUNT] = {
                      encode_int4},
     [FORMAT_Q8_0] = {ATTNC_U8, 8, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, false, unpack_int8, encode_q8},
     [FORMAT_Q4_0] = {ATTNC_U8, 4, COEFFICIENTS_BLOCK_SCALE, OPERAND_F16, 1, true, unpack_q4, encode_q4},
-    [FORMAT_FP8_MLA] = {ATTNC_U8, 8, COEFFICIENTS_GROUP_SCALES, OPERAND_BF16, 1, false, unpack_e4m3,
+    [FORMAT_FP8_MLA] = {ATTNC_U8, 8, COEFFICIENTS_GROUP_SCALES, OPERAND_F16, 1, false, unpack_e4m3,
                         encode_mla},
 };
 
 const FormatInfo *format_info(FormatKind kind) { return &formats[kind]; }
 
-void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value *pairs) {
-  if (info->unpack == unpack_e4m3 && info->operand == OPERAND_F16 && converts_e4m3(target))
+bool format_widens_directly(const Target *target, Format format) {
+  return formats[format.kind].unpack == unpack_e4m3 && converts_e4m3(target);
+}
+
+void format_widen(Builder *b, const Target *target, Format format, Value word, Value *pairs) {
+  const FormatInfo *info = &formats[format.kind];
+  if (format_widens_directly(target, format))
     hw(b, UNPACK_E4M3, .in = {word}, .out = pairs);
   else
     info->unpack(b, target, info->operand, permute_bytes(b, word, 0, 0x3120), pairs);
@@ -122,6 +127,10 @@ static int coefficient_bytes_before(Format format, int element) {
 
 bool format_in_tail(Format format, int element) {
   return formats[format.kind].coefficients == COEFFICIENTS_GROUP_SCALES && element >= MLA_LATENT;
+}
+
+Operand format_operand(Format format, int element) {
+  return format_in_tail(format, element) ? OPERAND_BF16 : formats[format.kind].operand;
 }
 
 static int tail_offset(int element) { return MLA_TAIL_AT + 2 * (element - MLA_LATENT); }

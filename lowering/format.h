@@ -34,7 +34,7 @@ typedef struct {
   attnc_dtype dtype;
   int bits; // of one element
   Coefficients coefficients;
-  Operand operand; // holds every stored number exactly, as a sum of `terms`
+  Operand operand; // holds every stored number but a tail's exactly, as a sum of `terms`
   int terms;
   bool halves_apart; // a byte's high nibble is 16 elements after its low one
   // nullptr where the stored bits are the operand, and for f32. An 8-bit format gives either operand type.
@@ -44,7 +44,9 @@ typedef struct {
 
 const FormatInfo *format_info(FormatKind kind);
 // Unpacks four bytes so that each pair holds elements of neighbouring bytes.
-void format_widen(Builder *b, const Target *target, const FormatInfo *info, Value word, Value *pairs);
+void format_widen(Builder *b, const Target *target, Format format, Value word, Value *pairs);
+// Whether that costs less than `unpack`. Streaming then reads K so, and Q in the same order.
+bool format_widens_directly(const Target *target, Format format);
 
 typedef struct {
   attnc_dtype dtype; // of the cache tensor
@@ -65,6 +67,7 @@ attnc_dtype tensor_dtype(Dtype dtype);
 bool format_is_packed(Format format);
 int format_unit_elements(Format format);
 bool format_in_tail(Format format, int element);
+Operand format_operand(Format format, int element);
 int format_unit_offset(Format format, int unit);
 // Pair `pair` of halfword h of a unit is the row's element format_element(...) + h * format_halfword_step.
 int format_element(Format format, int unit, int pair);

@@ -8,9 +8,7 @@
 // nor rescaling. V's scales, brought below 2^SCALE_BITS, then leave the weights inside f16's range.
 enum { HEADROOM = 8, SCALE_BITS = 7 };
 
-static bool has_f16_weights(const Fields *fields) {
-  return format_info(side_of(fields, SIDE_V).format.kind)->operand == OPERAND_F16;
-}
+static bool has_f16_weights(const Fields *fields) { return value_operand(fields) == OPERAND_F16; }
 
 Softmax softmax_open(const Kernel *k, const KernelPlan *plan, const Item *item, const ScoreLayout *layout,
                      Value kv_head, Value scale) {

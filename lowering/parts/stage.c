@@ -13,6 +13,11 @@ StageSide side_of(const Fields *fields, Side side) {
   return (StageSide){.format = fields->v_format, .dim = fields->value_dim, .elements = fields->value_dim};
 }
 
+Operand value_operand(const Fields *fields) {
+  StageSide side = side_of(fields, SIDE_V);
+  return format_operand(side.format, side.first + side.elements - 1);
+}
+
 static Coefficients coefficients_of(const StageSide *side) {
   return format_info(side->format.kind)->coefficients;
 }

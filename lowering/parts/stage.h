@@ -22,6 +22,8 @@ typedef struct {
 
 // Without its planes.
 StageSide side_of(const Fields *fields, Side side);
+// Of all of V and its weights: where V reaches into a tail, the tail's.
+Operand value_operand(const Fields *fields);
 Stage stage_layout(const Fields *fields, int keys);
 void stage_copy(const Kernel *k, const Stage *stage, Value at, Crew crew, const TileKeys *tile,
                 Value kv_head);

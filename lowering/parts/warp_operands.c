@@ -39,6 +39,15 @@ Value read_group_scale(const Kernel *k, const StageSide *side, Value at, Value k
   return as_f32(load_shared(k->b, plane_address(k, &side->rows, at, key, const_i32(MLA_LATENT + 4 * group))));
 }
 
+Value common_value_scale(const Kernel *k, const StageSide *side, Value at, Value key) {
+  Value scales[MLA_GROUPS], largest = const_f32(0x1p-126);
+  load_shared_words(k->b, ALWAYS, plane_address(k, &side->rows, at, key, const_i32(MLA_LATENT)), VECTOR_BYTES,
+                    scales);
+  for (int group = side->first / MLA_GROUP; group * MLA_GROUP < side->first + side->elements; group++)
+    largest = maximum(largest, absolute(as_f32(scales[group])));
+  return minimum(largest, 0x1p126); // its reciprocal is a normal number too
+}
+
 static bool is_tail(const StageSide *side, int unit) {
   return format_in_tail(side->format, unit * format_unit_elements(side->format));
 }
@@ -53,6 +62,16 @@ static Value read_packed(const Kernel *k, const StageSide *side, Value at, Value
     return load_shared_words(k->b, inside, address, bytes, nullptr);
   Value low = load_shared_words(k->b, inside, address, 2, nullptr);
   return low_halves(k->b, low, load_shared_words(k->b, inside, add(address, 2), 2, nullptr));
+}
+
+// Whether these units are whole and aligned, one after the other.
+static bool suits_matrices(const StageSide *side, int unit, int units) {
+  if (!format_is_packed(side->format))
+    return info_of(side)->bits < 32;
+  int first = format_unit_offset(side->format, unit),
+      last = format_unit_offset(side->format, unit + units - 1);
+  return !side->rows.skews && !is_tail(side, unit + units - 1) && first % VECTOR_BYTES == 0 &&
+         last == first + (units - 1) * VECTOR_BYTES && last < side->rows.row_bytes;
 }
 
 // words[unit][half]: for keys 0 to 7 and 8 to 15 of up to two units.
@@ -70,22 +89,29 @@ static void read_matrices(const Kernel *k, const StageSide *side, Value at, int 
 }
 
 // pairs[pair][term] of one word, or of the two that f32 and a tail have.
-static void unpack(const Kernel *k, const StageSide *side, int unit, const Value *words, int terms,
-                   Value pairs[][MAX_TERMS]) {
+static void unpack(const Kernel *k, const StageSide *side, int unit, const Value *words, Operand operand,
+                   int terms, Value pairs[][MAX_TERMS]) {
   const FormatInfo *info = info_of(side);
   Value unpacked[MAX_UNPACKED_PAIRS] = {words[0]};
   if (info->bits == 32) {
-    split_pair(k->b, info->operand, as_f32(words[0]), as_f32(words[1]), terms, pairs[0]);
+    split_pair(k->b, operand, as_f32(words[0]), as_f32(words[1]), terms, pairs[0]);
     return;
   }
   if (is_tail(side, unit)) {
     unpacked[0] = low_halves(k->b, words[0], words[1]);
     unpacked[1] = high_halves(k->b, words[0], words[1]);
   } else if (info->unpack) {
-    info->unpack(k->b, k->operation->target, info->operand, words[0], unpacked);
+    info->unpack(k->b, k->operation->target, operand, words[0], unpacked);
   }
   for (int p = 0; p < 16 / info->bits; p++)
     pairs[p][0] = unpacked[p];
+}
+
+static void widen_in_order(const Kernel *k, const StageSide *side, int unit, Value words[2],
+                           Value pairs[][MAX_TERMS]) {
+  if (!is_tail(side, unit))
+    format_widen(k->b, k->operation->target, side->format, words[0], words);
+  pairs[0][0] = words[0], pairs[1][0] = words[1];
 }
 
 int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, int unit,
@@ -93,7 +119,7 @@ int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, i
   RowUnits row = row_units(side);
   const FormatInfo *info = info_of(side);
   int units = int_min(2, row.units - unit);
-  bool by_matrix = !format_is_packed(side->format) && info->bits < 32;
+  bool by_matrix = suits_matrices(side, unit, units);
   Value g = divide(k->lane, 4), c = modulo(k->lane, 4), matrices[2][2];
   if (by_matrix)
     read_matrices(k, side, at, first_key, unit, false, units, matrices);
@@ -112,7 +138,10 @@ int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, i
           words[i] = read_packed(k, side, at, key, unit + u, mad(c, 8, 4 * i), 4);
       else
         words[0] = read_packed(k, side, at, key, unit + u, mul(c, 4), 4);
-      unpack(k, side, unit + u, words, info->terms, pairs);
+      if (format_widens_directly(k->operation->target, side->format))
+        widen_in_order(k, side, unit + u, words, pairs);
+      else
+        unpack(k, side, unit + u, words, info->operand, info->terms, pairs);
       for (int p = 0, pair = u * row.pairs_per_unit; p < row.pairs_per_unit; p++, pair++)
         for (int term = 0; term < info->terms; term++)
           fragments[pair / 2].terms[term][pair % 2 * 2 + half] = pairs[p][term];
@@ -143,9 +172,9 @@ int read_values(const Kernel *k, const StageSide *side, Value at, int first_key,
   RowUnits row = row_units(side);
   const FormatInfo *info = info_of(side);
   int units = int_min(2, row.units - unit);
-  bool by_matrix = !format_is_packed(side->format) && info->bits < 32;
   Value g = divide(k->lane, 4), c = modulo(k->lane, 4), matrices[2][2];
   unit += row.first_unit;
+  bool by_matrix = suits_matrices(side, unit, units);
   if (by_matrix)
     read_matrices(k, side, at, first_key, unit, true, units, matrices);
   for (int u = 0; u < units; u++)
@@ -163,9 +192,9 @@ int read_values(const Kernel *k, const StageSide *side, Value at, int first_key,
         else
           words[i] = read_packed(k, side, at, keys[i], unit + u, mul(g, bytes), bytes);
       }
-      if (format_is_packed(side->format) && !is_tail(side, unit + u))
+      if (format_is_packed(side->format) && !by_matrix && !is_tail(side, unit + u))
         words[0] = low_halves(k->b, words[0], words[1]);
-      unpack(k, side, unit + u, words, terms, pairs);
+      unpack(k, side, unit + u, words, value_operand(k->fields), terms, pairs);
       if (format_group_elements(side->format, side->dim) && !has_group_scales(side))
         apply_coefficients(k, side, at, keys, unit + u, pairs);
       for (int p = 0, pair = u * row.pairs_per_unit; p < row.pairs_per_unit; p++, pair++)

@@ -32,3 +32,5 @@ bool has_shift(const StageSide *side);
 // With COEFFICIENTS_GROUP_SCALES, which are left out of V's fragments too. The tail's is 1.
 bool has_group_scales(const StageSide *side);
 Value read_group_scale(const Kernel *k, const StageSide *side, Value at, Value key, int group);
+// What V's group scales are divided by, so that f16 weights can take them in; the softmax applies the rest.
+Value common_value_scale(const Kernel *k, const StageSide *side, Value at, Value key);

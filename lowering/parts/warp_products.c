@@ -14,10 +14,14 @@ static bool scales_queries(const Fields *fields) {
 }
 
 // Q is never rounded to less than the contract needs: it takes as many terms as hold it.
-static int query_terms(const Fields *fields) {
+static int query_terms(const Fields *fields, Operand operand) {
   if (fields->dtype == DTYPE_F32)
     return int_max(key_info(fields)->terms, 2);
-  return fields->dtype == DTYPE_F16 && key_info(fields)->operand == OPERAND_BF16 ? 2 : 1;
+  return fields->dtype == DTYPE_F16 && operand == OPERAND_BF16 ? 2 : 1;
+}
+
+static Operand step_operand(const StageSide *side, int step) {
+  return format_operand(side->format, stream_element(side, 2 * step));
 }
 
 static int key_steps(const Fields *fields) {
@@ -25,8 +29,16 @@ static int key_steps(const Fields *fields) {
   return row_units(&side).fragments;
 }
 
+static int terms_before(const Fields *fields, int step) {
+  StageSide side = side_of(fields, SIDE_K);
+  int terms = 0;
+  while (step--)
+    terms += query_terms(fields, step_operand(&side, step));
+  return terms;
+}
+
 int query_fragment_words(const Fields *fields, int warp_rows) {
-  return query_terms(fields) * key_steps(fields) * warp_rows / MMA_ROWS * 2;
+  return terms_before(fields, key_steps(fields)) * warp_rows / MMA_ROWS * 2;
 }
 
 int output_fragment_words(const Fields *fields, int warp_rows) {
@@ -68,7 +80,7 @@ WarpProducts warp_products_open(const Kernel *k, const KernelPlan *plan, const S
 // Q
 
 static int fragment_index(const WarpProducts *products, int term, int step, int tile) {
-  return ((term * key_steps(products->k->fields) + step) * row_tiles(products) + tile) * 2;
+  return ((terms_before(products->k->fields, step) + term) * row_tiles(products) + tile) * 2;
 }
 
 // The stored element that is this lane's first in every pair, less stream_element.
@@ -122,6 +134,8 @@ static void read_query_pair(const WarpProducts *products, const QueryRow *row, i
       bytes = dtype_bytes(k->fields->dtype);
   Value inside = element + 7 * step < side->dim ? ALWAYS : lt(lane_element(k), side->dim - element), words[2];
   Value byte = mul(lane_element(k), bytes);
+  if (format_widens_directly(k->operation->target, side->format))
+    element += pair % 2, step = 1;
   if (step == 1) {
     load_shared_words(k->b, inside, query_address(k, row, byte, element * bytes), 2 * bytes, words);
   } else {
@@ -168,7 +182,8 @@ static void sum_queries(WarpProducts *products) {
     for (int tile = 0; tile < row_tiles(products); tile++) {
       Value *sums = zeros(k, 4), *row = products->query_sums + first / size * rows + 2 * tile;
       for (int step = 0; step < key_steps(k->fields); step++)
-        for (int term = 0; term < query_terms(k->fields) && step_touches(side, step, first, first + size);
+        for (int term = 0;
+             term < query_terms(k->fields, OPERAND_F16) && step_touches(side, step, first, first + size);
              term++) {
           query_fragment(products, term, step, tile, first, first + size, pair);
           multiply_add(k->b, OPERAND_F16, ones, pair, sums);
@@ -180,20 +195,20 @@ static void sum_queries(WarpProducts *products) {
 void warp_take_queries(WarpProducts *products, const Plane *plane, Value at, Value query_store) {
   const Kernel *k = products->k;
   const Fields *fields = k->fields;
-  int terms = query_terms(fields);
-  bool as_stored = terms == 1 && !scales_queries(fields);
   Value *fragments = NEW_VALUES(k, query_fragment_words(fields, products->plan->warp_rows));
   products->query_store = mad(k->lane, 8, query_store);
   products->query_powers = scales_queries(fields) ? NEW_VALUES(k, products->layout.row_count) : nullptr;
   for (int tile = 0; tile < row_tiles(products); tile++) {
     QueryRow row = {plane, at, tile};
-    Value factor = products->query_powers ? fit_row_to_f16(products, &row) : const_f32(1);
+    Value to_f16 = products->query_powers ? fit_row_to_f16(products, &row) : const_f32(1);
     for (int pair = 0; pair < 2 * key_steps(fields); pair++) {
-      Value reals[2], split[MAX_TERMS];
+      Operand operand = step_operand(&products->stage->sides[SIDE_K], pair / 2);
+      int terms = query_terms(fields, operand);
+      bool as_stored = terms == 1 && operand == operand_of(fields->dtype);
+      Value reals[2], split[MAX_TERMS], factor = operand == OPERAND_F16 ? to_f16 : const_f32(1);
       read_query_pair(products, &row, pair, split, as_stored ? nullptr : reals);
       if (!as_stored)
-        split_pair(k->b, key_info(fields)->operand, mul(reals[0], factor), mul(reals[1], factor), terms,
-                   split);
+        split_pair(k->b, operand, mul(reals[0], factor), mul(reals[1], factor), terms, split);
       for (int term = 0; term < terms; term++) {
         int index = fragment_index(products, term, pair / 2, tile);
         fragments[index + pair % 2] = split[term];
@@ -216,7 +231,9 @@ static void add_key_step(const WarpProducts *products, const Fragment *keys, int
                          Value *sums) {
   const Kernel *k = products->k;
   const FormatInfo *info = key_info(k->fields);
-  int tiles = row_tiles(products), terms = query_terms(k->fields), order = int_max(terms, info->terms);
+  Operand operand = step_operand(&products->stage->sides[SIDE_K], step);
+  int tiles = row_tiles(products), terms = query_terms(k->fields, operand),
+      order = int_max(terms, info->terms);
   bool alternates = tiles * products->plan->keys == MMA_KEYS && end - first > 64;
   for (int term = 0; term < terms; term++)
     for (int tile = 0; tile < tiles; tile++) {
@@ -224,7 +241,7 @@ static void add_key_step(const WarpProducts *products, const Fragment *keys, int
       query_fragment(products, term, step, tile, first, end, pair);
       for (int key_term = 0; key_term < int_min(info->terms, order - term); key_term++) {
         int chain = order > 1 ? term + key_term > 0 : alternates && step % 2;
-        multiply_add(k->b, info->operand, keys->terms[key_term], pair, sums + (chain * tiles + tile) * 4);
+        multiply_add(k->b, operand, keys->terms[key_term], pair, sums + (chain * tiles + tile) * 4);
       }
     }
 }
@@ -244,7 +261,12 @@ static void add_key_group(const WarpProducts *products, Value at, int first_key,
     for (int r = 0; r < layout->row_count; r++) {
       int index = r / 2 * 4 + half * 2 + r % 2;
       Value *dot = &dots[r * layout->key_count + first_key / 8 + half];
-      *dot = mad(add(sums[index], sums[index + 4 * row_tiles(products)]), coefficients[0], *dot);
+      Value sum = add(sums[index], sums[index + 4 * row_tiles(products)]);
+      // An f32 scale may be so large that Q's scaling must be undone first.
+      if (has_group_scales(side) && products->query_powers &&
+          !format_in_tail(side->format, group * MLA_GROUP))
+        sum = mul(sum, products->query_powers[r]);
+      *dot = mad(sum, coefficients[0], *dot);
       if (products->query_sums)
         *dot = mad(products->query_sums[group * layout->row_count + r], coefficients[1], *dot);
     }
@@ -292,7 +314,8 @@ Value *warp_dot_products(const WarpProducts *products, Value at) {
             add_key_group(products, at, tile * MMA_KEYS, first / size, group, dots);
         }
     }
-  for (int i = 0; i < layout->row_count * layout->key_count && products->query_powers; i++)
+  for (int i = 0;
+       i < layout->row_count * layout->key_count && products->query_powers && !has_group_scales(side); i++)
     dots[i] = mul(dots[i], products->query_powers[i / layout->key_count]);
   return dots;
 }
@@ -326,33 +349,50 @@ static void add_value_step(const WarpProducts *products, const Fragment *values,
     Value *step = info->terms > 1 ? zeros(k, 4) : sums;
     for (int order = terms - 1; order >= 0; order--)
       for (int term = int_max(order + 1 - info->terms, 0); term <= order; term++)
-        multiply_add(k->b, info->operand, values->terms[order - term], turned[term][tile], step);
+        multiply_add(k->b, value_operand(k->fields), values->terms[order - term], turned[term][tile], step);
     for (int i = 0; i < 4 && info->terms > 1; i++)
       sums[i] = add(sums[i], step[i]);
   }
 }
 
+Value *warp_value_scales(const WarpProducts *products, Value at) {
+  const Kernel *k = products->k;
+  const StageSide *side = &products->stage->sides[SIDE_V];
+  const ScoreLayout *layout = &products->layout;
+  if (!has_group_scales(side) || value_operand(k->fields) != OPERAND_F16)
+    return token_scales(k, side, at, layout->lane_key, layout->key_offsets, layout->key_count);
+  Value *scales = NEW_VALUES(k, layout->key_count);
+  for (int i = 0; i < layout->key_count; i++)
+    scales[i] = common_value_scale(k, side, at, add(layout->lane_key, layout->key_offsets[i]));
+  return scales;
+}
+
 // Scales that V's operand cannot hold exactly go into the weights, of the 16 keys from `first_key`.
-static Value *scaled_weights(const WarpProducts *products, Value at, const Value *weights, int first_key,
-                             int group) {
+static Value *scaled_weights(const WarpProducts *products, Value at, const Value *weights,
+                             const Value *applied, int first_key, int group) {
   const ScoreLayout *layout = &products->layout;
   Value *scaled = NEW_VALUES(products->k, layout->row_count * layout->key_count);
   for (int key = first_key; key < first_key + MMA_KEYS; key += 8) {
     Value scale =
         read_group_scale(products->k, &products->stage->sides[SIDE_V], at, add(layout->lane_key, key), group);
+    if (applied)
+      scale = mul(scale, reciprocal(products->k->b, applied[key / 8]));
     for (int i = key / 8; i < layout->row_count * layout->key_count; i += layout->key_count)
       scaled[i] = mul(weights[i], scale);
   }
   return scaled;
 }
 
-void warp_add_values(const WarpProducts *products, Value at, const Rescale *rescale, const Value *weights) {
+void warp_add_values(const WarpProducts *products, Value at, const Rescale *rescale, const Value *weights,
+                     const Value *value_scales) {
   const Kernel *k = products->k;
   const StageSide *side = &products->stage->sides[SIDE_V];
   const FormatInfo *info = format_info(side->format.kind);
   RowUnits row = row_units(side);
   int terms = int_min(info->terms, 2), unit_elements = format_unit_elements(side->format);
-  int weight_terms = has_group_scales(side) && !has_bf16_bound(k->fields) ? 2 : terms;
+  Operand operand = value_operand(k->fields);
+  int weight_terms =
+      has_group_scales(side) && operand == OPERAND_BF16 && !has_bf16_bound(k->fields) ? 2 : terms;
   IF (k->b, rescale->needed)
     for (int i = 0; i < products->sum_count; i++)
       set(products->sums[i], mul(get(products->sums[i]), rescale->factors[row_of_sum(products, i)]));
@@ -362,10 +402,11 @@ void warp_add_values(const WarpProducts *products, Value at, const Rescale *resc
     for (int unit = 0; unit < row.units; unit += 2) {
       int element = (row.first_unit + unit) * unit_elements;
       if (has_group_scales(side) && (unit == 0 || element % MLA_GROUP == 0))
-        transpose_weights(products, scaled_weights(products, at, weights, first_key, element / MLA_GROUP),
-                          first_key, info->operand, weight_terms, turned);
+        transpose_weights(products,
+                          scaled_weights(products, at, weights, value_scales, first_key, element / MLA_GROUP),
+                          first_key, operand, weight_terms, turned);
       else if (unit == 0)
-        transpose_weights(products, weights, first_key, info->operand, terms, turned);
+        transpose_weights(products, weights, first_key, operand, terms, turned);
       Fragment values[MAX_UNIT_FRAGMENTS];
       int unit_sums = row.pairs_per_unit * row_tiles(products) * 2;
       if (starts_batch(products, unit))

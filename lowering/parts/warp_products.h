@@ -15,7 +15,7 @@ typedef struct {
   const KernelPlan *plan;
   const Stage *stage;
   ScoreLayout layout;
-  Value *queries;      // fragments: [term][step][eight rows][2]; nullptr if they are in shared memory
+  Value *queries;      // fragments: [step][term][eight rows][2]; nullptr if they are in shared memory
   Value query_store;   // this lane's place there
   Value *query_powers; // for each row: undoes the scaling of Q into f16's range; or nullptr
   Value *query_sums;   // [group][row], for formats with a shift
@@ -32,6 +32,9 @@ WarpProducts warp_products_open(const Kernel *k, const KernelPlan *plan, const S
 void warp_take_queries(WarpProducts *products, const Plane *plane, Value at, Value query_store);
 // In the order of `layout`. Scales beside the cache are left to the softmax.
 Value *warp_dot_products(const WarpProducts *products, Value at);
-void warp_add_values(const WarpProducts *products, Value at, const Rescale *rescale, const Value *weights);
+// For the softmax: of each of the thread's keys, or nullptr.
+Value *warp_value_scales(const WarpProducts *products, Value at);
+void warp_add_values(const WarpProducts *products, Value at, const Rescale *rescale, const Value *weights,
+                     const Value *value_scales);
 // Writes the warp's rows as parts, from `address`.
 void warp_store_parts(const WarpProducts *products, const Softmax *softmax, Value address);

@@ -16,7 +16,7 @@ static bool wgmma_reads(const Fields *fields, Side side) {
   const FormatInfo *info = format_info(stored.format.kind);
   int group = format_group_elements(stored.format, stored.dim);
   if (group)
-    return (side == SIDE_V || has_bf16_bound(fields)) && info->operand == OPERAND_F16 &&
+    return (side == SIDE_V || has_bf16_bound(fields)) && info->coefficients != COEFFICIENTS_GROUP_SCALES &&
            stored.dim % WGMMA_DEPTH == 0;
   return info->dtype == tensor_dtype(fields->dtype) || info->coefficients == COEFFICIENTS_SCALE_BESIDE;
 }

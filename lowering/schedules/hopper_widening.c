@@ -50,7 +50,8 @@ static void widen_piece(const Kernel *k, const StageSide *stored, Value number, 
   Value bytes[2] = {piece->words[0], piece->words[1]}, *words = piece->words, pairs[MAX_UNPACKED_PAIRS];
   if (info->halves_apart) {
     for (int i = 0; i < 4; i += 2) {
-      format_widen(b, k->operation->target, info, shr(bytes[i / 2], mul(bit_and(number, 2), 2)), pairs);
+      format_widen(b, k->operation->target, stored->format, shr(bytes[i / 2], mul(bit_and(number, 2), 2)),
+                   pairs);
       words[i] = pairs[0], words[i + 1] = pairs[2];
     }
   } else if (info->bits == 4) {
@@ -61,7 +62,7 @@ static void widen_piece(const Kernel *k, const StageSide *stored, Value number, 
     }
   } else {
     for (int i = 0; i < 4 && info->unpack; i += 2)
-      format_widen(b, k->operation->target, info, bytes[i / 2], words + i);
+      format_widen(b, k->operation->target, stored->format, bytes[i / 2], words + i);
   }
   if (!format_group_elements(stored->format, stored->dim))
     return;

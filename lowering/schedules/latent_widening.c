@@ -92,10 +92,15 @@ static void remove_skew(Value *words, int count, Value skew) {
   }
 }
 
-// The four bytes from `byte`, which is even, in the order that makes unpacking pair neighbours.
-static Value four_elements(Builder *b, const Value *words, int byte) {
-  return byte % 4 ? permute_bytes(b, words[byte / 4], words[byte / 4 + 1], 0x5342)
-                  : permute_bytes(b, words[byte / 4], 0, 0x3120);
+// The four elements from `byte`, which is even, as two pairs of neighbours.
+static void widen_four(const Kernel *k, Format format, const Value *words, int byte, Value *pairs) {
+  const Target *target = k->operation->target;
+  if (byte % 4 == 0)
+    format_widen(k->b, target, format, words[byte / 4], pairs);
+  else // one permutation both aligns and orders them
+    format_info(format.kind)
+        ->unpack(k->b, target, OPERAND_F16, permute_bytes(k->b, words[byte / 4], words[byte / 4 + 1], 0x5342),
+                 pairs);
 }
 
 // The f16 scale of a line's element, twice.
@@ -126,8 +131,7 @@ static void widen_line(const Widener *w, const StageSide *part, Value at, int in
     Value pairs[4];
     int element = 8 * piece, byte = format_unit_offset(w->format, element / unit) + element % unit;
     for (int i = 0; i < 4; i += 2)
-      format_info(part->format.kind)
-          ->unpack(b, w->k->operation->target, OPERAND_F16, four_elements(b, words, byte + 2 * i), pairs + i);
+      widen_four(w->k, part->format, words, byte + 2 * i, pairs + i);
     for (int i = 0; i < 4 && format_is_packed(w->format); i++)
       pairs[i] = pair_fma(b, OPERAND_F16, pairs[i], scale_pair(w, words, slab, element), 0);
     store_shared_words(b, ALWAYS, piece_address(w, part, line, const_i32(piece)), VECTOR_BYTES, pairs);

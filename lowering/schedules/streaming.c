@@ -106,8 +106,7 @@ static void attend_to_step(const Team *team, const WarpProducts *products, Softm
   TileFacts facts = {.tile = tile_of_step(team, step)};
   facts.key_scales =
       token_scales(k, &stage->sides[SIDE_K], at, layout->lane_key, layout->key_offsets, layout->key_count);
-  facts.value_scales =
-      token_scales(k, &stage->sides[SIDE_V], at, layout->lane_key, layout->key_offsets, layout->key_count);
+  facts.value_scales = warp_value_scales(products, at);
   if (k->fields->topk) {
     Value *selected = NEW_VALUES(k, layout->key_count);
     for (int i = 0; i < layout->key_count; i++)
@@ -120,7 +119,7 @@ static void attend_to_step(const Team *team, const WarpProducts *products, Softm
   step_products.k = &settled;
   Value *elements = warp_dot_products(&step_products, at);
   Rescale rescale = softmax_step(softmax, &facts, elements);
-  warp_add_values(&step_products, at, &rescale, elements);
+  warp_add_values(&step_products, at, &rescale, elements, facts.value_scales);
 }
 
 static void find_neighbours(Team *team, Value spread) {
