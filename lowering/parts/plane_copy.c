@@ -191,20 +191,29 @@ static void copy_loose_run(const Kernel *k, const Plane *plane, Value stage, con
     copy_unbroken_run(k, plane, stage, run, start);
 }
 
+static void copy_round(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
+                       const void *context, Value round) {
+  int warps = crew.threads / WARP, rows = run_length(plane->rows, warps);
+  Value first = mad(modulo(k->warp, warps), rows, round);
+  IF (k->b, int_round_up(plane->rows, rows) % (warps * rows) ? lt(first, plane->rows) : ALWAYS) {
+    Run run = {first, rows, find(context, 0, plane->rows, add(first, modulo(k->lane, rows)))};
+    if (plane->skews)
+      copy_loose_run(k, plane, stage, &run, crew.neighbours);
+    else
+      copy_run(k, plane, stage, &run);
+  }
+}
+
+// Even a loop of one turn keeps ptxas from holding addresses in registers, which only a lone warp has to
+// spare.
 static void copy_in_runs(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,
                          const void *context) {
-  int warps = crew.threads / WARP, rows = run_length(plane->rows, warps);
-  Value more = mul(modulo(k->warp, warps), rows);
-  FOR (k->b, round, 0, plane->rows, warps * rows) {
-    Value first = add(more, round);
-    IF (k->b, int_round_up(plane->rows, rows) % (warps * rows) ? lt(first, plane->rows) : ALWAYS) {
-      Run run = {first, rows, find(context, 0, plane->rows, add(first, modulo(k->lane, rows)))};
-      if (plane->skews)
-        copy_loose_run(k, plane, stage, &run, crew.neighbours);
-      else
-        copy_run(k, plane, stage, &run);
-    }
-  }
+  int warps = crew.threads / WARP, at_once = warps * run_length(plane->rows, warps);
+  if (warps == 1 && plane->rows <= at_once)
+    copy_round(k, plane, stage, crew, find, context, const_i32(0));
+  else
+    FOR (k->b, round, 0, plane->rows, at_once)
+      copy_round(k, plane, stage, crew, find, context, round);
 }
 
 void plane_copy(const Kernel *k, const Plane *plane, Value stage, Crew crew, RowFinder find,

@@ -126,7 +126,8 @@ int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, i
   RowUnits row = row_units(side);
   const FormatInfo *info = info_of(side);
   int units = int_min(2, row.units - unit);
-  bool by_matrix = suits_matrices(side, unit, units);
+  // ptxas unpacks a matrix of nibbles far ahead, and beside the groups' sums that spills.
+  bool by_matrix = suits_matrices(side, unit, units) && info->bits > 4;
   Value g = divide(k->lane, 4), c = modulo(k->lane, 4), matrices[2][2];
   if (by_matrix)
     read_matrices(k, side, at, first_key, unit, false, units, matrices);
