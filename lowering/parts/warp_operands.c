@@ -114,13 +114,6 @@ static void widen_in_order(const Kernel *k, const StageSide *side, int unit, Val
   pairs[0][0] = words[0], pairs[1][0] = words[1];
 }
 
-bool masks_keys(const Fields *fields) { return fields->k_format.kind == FORMAT_INT4; }
-
-static void mask_nibbles(Value word, Value pairs[][MAX_TERMS]) {
-  for (int p = 0; p < MAX_UNPACKED_PAIRS; p++)
-    pairs[p][0] = bit_and(shr(word, p / 2 * 8), 15 * (p % 2 ? HIGH_NIBBLE_ONES : LOW_NIBBLE_ONES));
-}
-
 int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, int unit,
               Fragment *fragments) {
   RowUnits row = row_units(side);
@@ -146,9 +139,7 @@ int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, i
           words[i] = read_packed(k, side, at, key, unit + u, mad(c, 8, 4 * i), 4);
       else
         words[0] = read_packed(k, side, at, key, unit + u, mul(c, 4), 4);
-      if (masks_keys(k->fields))
-        mask_nibbles(words[0], pairs);
-      else if (format_widens_directly(k->operation->target, side->format))
+      if (format_widens_directly(k->operation->target, side->format))
         widen_in_order(k, side, unit + u, words, pairs);
       else
         unpack(k, side, unit + u, words, info->operand, info->terms, pairs);

@@ -20,11 +20,6 @@ RowUnits row_units(const StageSide *side);
 // The stored element that halfword 0 gives to pair `pair` of the stream.
 int stream_element(const StageSide *side, int pair);
 
-// int4 keys are only masked, which leaves subnormal f16 numbers: a low nibble counts 2^-NIBBLE_BITS, and a
-// high one, in the odd pairs, 16 times that. The format's shift already stands in for their centring.
-enum { NIBBLE_BITS = 24, LOW_NIBBLE_ONES = 0x00010001, HIGH_NIBBLE_ONES = 0x00100010 };
-bool masks_keys(const Fields *fields);
-
 // `fragments` receives those of units `unit` and `unit + 1`, counted from first_unit; gives how many.
 // K's are left as stored numbers. V's have the coefficients among them applied.
 int read_keys(const Kernel *k, const StageSide *side, Value at, int first_key, int unit, Fragment *fragments);

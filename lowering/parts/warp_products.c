@@ -10,7 +10,7 @@ enum { WIDE_SUMS = 128, GROUPS_AT_ONCE = 6 };
 static const FormatInfo *key_info(const Fields *fields) { return format_info(fields->k_format.kind); }
 
 static bool scales_queries(const Fields *fields) {
-  return key_info(fields)->operand == OPERAND_F16 && (fields->dtype != DTYPE_F16 || masks_keys(fields));
+  return key_info(fields)->operand == OPERAND_F16 && fields->dtype != DTYPE_F16;
 }
 
 // Q is never rounded to less than the contract needs: it takes as many terms as hold it.
@@ -177,8 +177,6 @@ static void sum_queries(WarpProducts *products) {
   const StageSide *side = &products->stage->sides[SIDE_K];
   int size = key_group_elements(side), rows = products->layout.row_count;
   Value one = const_i32(ones_of(OPERAND_F16)), ones[4] = {one, one, one, one}, pair[2];
-  for (int i = 0; i < 4 && masks_keys(k->fields); i++)
-    ones[i] = const_i32(i < 2 ? LOW_NIBBLE_ONES : HIGH_NIBBLE_ONES);
   products->query_sums = NEW_VALUES(k, side->dim / size * rows);
   for (int first = 0; first < side->dim; first += size)
     for (int tile = 0; tile < row_tiles(products); tile++) {
@@ -206,10 +204,8 @@ void warp_take_queries(WarpProducts *products, const Plane *plane, Value at, Val
     for (int pair = 0; pair < 2 * key_steps(fields); pair++) {
       Operand operand = step_operand(&products->stage->sides[SIDE_K], pair / 2);
       int terms = query_terms(fields, operand);
-      bool as_stored = terms == 1 && operand == operand_of(fields->dtype) && !masks_keys(fields);
+      bool as_stored = terms == 1 && operand == operand_of(fields->dtype);
       Value reals[2], split[MAX_TERMS], factor = operand == OPERAND_F16 ? to_f16 : const_f32(1);
-      if (masks_keys(fields) && pair % 2)
-        factor = mul(factor, 1.0 / 16);
       read_query_pair(products, &row, pair, split, as_stored ? nullptr : reals);
       if (!as_stored)
         split_pair(k->b, operand, mul(reals[0], factor), mul(reals[1], factor), terms, split);
@@ -320,8 +316,7 @@ Value *warp_dot_products(const WarpProducts *products, Value at) {
     }
   for (int i = 0;
        i < layout->row_count * layout->key_count && products->query_powers && !has_group_scales(side); i++)
-    dots[i] = mul(mul(dots[i], ldexp(1, masks_keys(k->fields) * NIBBLE_BITS)),
-                  products->query_powers[i / layout->key_count]);
+    dots[i] = mul(dots[i], products->query_powers[i / layout->key_count]);
   return dots;
 }
 
