@@ -90,3 +90,14 @@ def test_values_of_any_magnitude_that_the_format_holds(device, schedule, **field
         out, lse = call(operation, arguments)
         assert 0.01 < out.double().abs().mean() / magnitude < 1
         assert_meets_contract(fields, arguments, out, lse, mask=causal)
+
+
+@grid(emulated=product(dtype=["bf16", "f16"], value=["k[0:512]", "k[128:384]", "k[64:576]"]))
+def test_groups_of_an_mla_row_may_differ_in_magnitude(device, **fields):
+    operation, queries = operation_for("decode", kv_format="fp8_mla", head_dim=576, **fields)
+    arguments = testing.random_arguments(operation.fields, [(queries, 70)], device)
+    form = testing.Format.of(operation.fields, "k")
+    real = form.decode(arguments["k"])
+    magnitudes = 2.0 ** torch.randint(-24, 2, (*real.shape[:-1], 5), device=device)
+    arguments["k"], _ = form.encode(real * magnitudes.repeat_interleave(128, -1)[..., :576])
+    assert_meets_contract(operation.fields, arguments, *call(operation, arguments), mask=causal)
