@@ -71,10 +71,6 @@ static Value share_at(Value position, Share share) {
 // What a unit's thread leaves in shared memory, a row of the block's threads for each word.
 enum { FIRST_INDEX, FIRST_SLOT, SPLITS, FIRST_BLOCK, LANES_LOG2, COST, START_LOW, START_HIGH };
 
-static Value note_address(const Prepare *p, Value thread, int word) {
-  return add(mad(thread, 4, p->notes), 4 * word * p->k->threads);
-}
-
 // Item `index` belongs to one of the units that the block's threads hold, which start at `first_unit`.
 static void store_item(const Line *line, Value first_unit, Value index, Share share) {
   const Prepare *p = line->p;

@@ -66,7 +66,9 @@ static void place_row_tile(const Pool *pool, Value index) {
   at.first_sorted_head = choose(
       lt(index, pool->tail),
       heads_in_order(pool, heads, mad(first.tiles, heads - 1, own.tiles), sub(end.tiles, first.tiles)), 0);
-  Value longest = mul(to_f32(maximum(at.splits, 1)), to_f32(maximum(p->longest[QUEUE_POOL], 1)));
+  Value longest = to_f32(maximum(p->longest[QUEUE_POOL], 1));
+  longest = mul(to_f32(maximum(at.splits, 1)),
+                choose(gt(pool->first_cut, 0), longest, minimum(longest, pool->piece_length)));
   Value piece = mul(to_f32(to_i32(sub(next.tiles, own.tiles))), reciprocal(k->b, longest));
   at.kind = clamp(to_i32(mad(piece, -1.0 * POOL_CLASSES, 1.0 * POOL_CLASSES)), 0, POOL_CLASSES - 1);
   Value sorted = mul(sub(heads, at.first_sorted_head), at.splits);

@@ -7,11 +7,10 @@
 typedef struct {
   const Prepare *p;
   const Queue *queue;
-  Value alike;       // the units are of much the same length
-  Value first_cut;   // row tiles from this one on may be split
-  Value tail;        // the first row tile of the tail; without one, their count
-  Value share;       // f32: a block's key tiles, of those that may be split
-  Value sorted_from; // i64: the units that start at or after this many key tiles are sorted
+  Value first_cut;    // row tiles from this one on may be split
+  Value tail;         // the first row tile of the tail; without one, their count
+  Value piece_length; // f32: the most key tiles in a piece
+  Value sorted_from;  // i64: the units that start at or after this many key tiles are sorted
 } Pool;
 
 // Where a row tile's items go. Each head's splits follow one another.
@@ -31,3 +30,8 @@ static inline Value placement_address(const WorkList *list, Value index) {
 // Fills in all of `pool` but sorted_from, and gives the key tiles of its tail.
 Value plan_cuts(Pool *pool, Value line_blocks);
 Value choose_splits(const Pool *pool, Value index, Outline outline);
+
+// The length with which `blocks` end soonest, for the row tiles from first_cut on, which have `tiles`. All
+// f32.
+Value choose_piece_length(const Pool *pool, Value tiles, Value blocks);
+Value count_pieces(const Pool *pool, Outline outline, Value length);

@@ -20,6 +20,10 @@ typedef struct {
   Value row_tiles[QUEUE_COUNT], tiles[QUEUE_COUNT], longest[QUEUE_COUNT];
 } Prepare;
 
+static inline Value note_address(const Prepare *p, Value thread, int word) {
+  return add(mad(thread, 4, p->notes), 4 * word * p->k->threads);
+}
+
 // Stores split `item->split` as item `index` of the queue.
 void store_piece(const Kernel *k, const WorkList *list, const Queue *queue, Value index, const Item *item);
 // Sets the piece's tiles to its even share of `tiles`, in whole multiples of `multiple`.

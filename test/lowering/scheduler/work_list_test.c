@@ -278,6 +278,21 @@ static void the_pool_ends_evenly(void **) {
   prepared_close(&p);
 }
 
+// Cut by its share of the work alone, each of these has a few pieces more than there are blocks.
+static void a_few_ragged_decodes_take_one_round(void **) {
+  enum { SMS = 132 };
+  static const char *const batches[] = {"1x1x15934,1x1x12989,1x1x13078,1x1x17301", "2x1x12985,2x1x14218"};
+  Prepared p;
+  prepared_open(&p, "attention a {\nheads = 64\nkv_heads = 1\nhead_dim = 384\nmask = causal\n}", nullptr,
+                SMS);
+  for (int i = 0; i < COUNT_OF(batches); i++) {
+    prepare_batch(&p, batches[i], 0, nullptr);
+    check_rows(&p);
+    assert_in_range(p.piece_count, SMS * 9 / 10, SMS);
+  }
+  prepared_close(&p);
+}
+
 static void each_kv_head_has_its_own_window(void **) {
   Prepared p;
   prepared_open(&p, ATTENTION("mask = causal && q_pos - kv_pos < 200 + h // 2 * 1500"), nullptr, 4);
@@ -362,6 +377,7 @@ int main() {
                                      cmocka_unit_test(random_masks_lose_no_pair),
                                      cmocka_unit_test(skewed_batches_are_balanced),
                                      cmocka_unit_test(the_pool_ends_evenly),
+                                     cmocka_unit_test(a_few_ragged_decodes_take_one_round),
                                      cmocka_unit_test(each_kv_head_has_its_own_window),
                                      cmocka_unit_test(large_calls_have_tiles_of_their_own),
                                      cmocka_unit_test(the_line_takes_its_share_of_a_mixed_batch),
