@@ -60,7 +60,7 @@ typedef struct {
   int gang_part;      // the most elements of a gang's results for which it is
   int most_splits;
   int even_slack; // in percent: how much more than its share a block may get so that equal units stay whole
-  int whole_keys; // where no sequence can have more, none is split and no merge is launched
+  int whole_keys; // where no sequence can have more, no merge is launched and a short line is not cut
   // What one SM does in a clock, which sets the line's share of the GPU beside a pool: the bytes that it can
   // stream when memory is not the limit, and the FLOPs of the pool's kernel.
   int sm_bytes, sm_flops;

@@ -97,6 +97,8 @@ static Value size_summaries(const Operation *operation, WorkList *list) {
 }
 
 // The scheduler's own rules bound how many splits there are, whatever the lengths.
+enum { LONG_LINE_STEPS = 16 }; // for each block
+
 static Value most_slots(const Operation *operation, const WorkList *list, Queue *queue, Value row_tiles) {
   const Fields *fields = &operation->fields;
   const Arguments *a = &operation->arguments;
@@ -109,8 +111,12 @@ static Value most_slots(const Operation *operation, const WorkList *list, Queue 
     automatic = fields->batch_invariant
                     ? mul(gangs, minimum(ceil_div(tiles, line->least_share), line->most_splits))
                     : mul(to_i64(queue->blocks), 2);
-    queue->may_split =
-        both(queue->runs, either(either(forced, fields->batch_invariant), gt(keys, line->whole_keys)));
+    // Whole sequences of ragged lengths leave some blocks twice their share, which a long line cannot afford.
+    Value is_long =
+        ge(mul(mul(to_i64(a->batch), fields->kv_heads), ceil_div(to_i64(keys), queue->plan->keys)),
+           mul(to_i64(queue->blocks), queue->plan->teams * LONG_LINE_STEPS));
+    Value worth_it = either(gt(keys, line->whole_keys), both(is_long, !queue->plan->merges_apart));
+    queue->may_split = both(queue->runs, either(either(forced, fields->batch_invariant), worth_it));
   } else {
     Value even_shares = invert(a->q_offsets.present);
     Value plenty = ge(mul(to_i64(a->tokens), fields->heads),

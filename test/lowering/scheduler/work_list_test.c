@@ -258,6 +258,16 @@ static void skewed_batches_are_balanced(void **) {
   prepared_close(&p);
 }
 
+static void many_short_decodes_are_balanced(void **) {
+  enum { SMS = 132 };
+  Prepared p;
+  prepared_open(&p, "attention a {\nheads = 32\nhead_dim = 96\nmask = causal\n}", nullptr, SMS);
+  prepare_batch(&p, "40x1x500", 0, nullptr);
+  check_rows(&p);
+  assert_true(imbalance(&p, SMS) < 1.2);
+  prepared_close(&p);
+}
+
 // The first two have a round and a third of equal units. The last one's longest units are two shares each.
 static void the_pool_ends_evenly(void **) {
   enum { SMS = 12 };
@@ -376,6 +386,7 @@ int main() {
                                      cmocka_unit_test(document_ids_leave_out_their_empty_tiles),
                                      cmocka_unit_test(random_masks_lose_no_pair),
                                      cmocka_unit_test(skewed_batches_are_balanced),
+                                     cmocka_unit_test(many_short_decodes_are_balanced),
                                      cmocka_unit_test(the_pool_ends_evenly),
                                      cmocka_unit_test(a_few_ragged_decodes_take_one_round),
                                      cmocka_unit_test(each_kv_head_has_its_own_window),
