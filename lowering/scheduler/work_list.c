@@ -96,9 +96,9 @@ static Value size_summaries(const Operation *operation, WorkList *list) {
   return bytes;
 }
 
-// The scheduler's own rules bound how many splits there are, whatever the lengths.
 enum { LONG_LINE_STEPS = 16 }; // for each block
 
+// The scheduler's own rules bound how many splits there are, whatever the lengths.
 static Value most_slots(const Operation *operation, const WorkList *list, Queue *queue, Value row_tiles) {
   const Fields *fields = &operation->fields;
   const Arguments *a = &operation->arguments;

@@ -49,6 +49,10 @@ typedef struct {
   Ring rings[RING_COUNT];
 } Hopper;
 
+static inline Operand hopper_operand(const Hopper *h, Side side) {
+  return format_info(h->memory.sides[side].format.kind)->operand;
+}
+
 // Shared memory starts with Q and the tiles of the given `sides`, and ends with scales, items and barriers.
 void hopper_place_tiles(HopperMemory *memory, const Fields *fields, const KernelPlan *plan);
 void hopper_place_rest(HopperMemory *memory, const KernelPlan *plan);

@@ -23,9 +23,7 @@ typedef struct {
 static int sum_count(const Consumer *c) { return c->k->fields->value_dim / 2; }
 static int weight_words(const Consumer *c) { return c->h->plan->keys / 4; }
 
-static Operand operand(const Consumer *c, Side side) {
-  return format_info(c->h->memory.sides[side].format.kind)->operand;
-}
+static Operand operand(const Consumer *c, Side side) { return hopper_operand(c->h, side); }
 
 // With ping_pong the warpgroups start their products in turn, so that one's softmax hides behind another's.
 static void await_turn(const Consumer *c) {

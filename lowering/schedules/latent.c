@@ -1,9 +1,5 @@
 #include "lowering/schedules/latent.h"
 
-Operand latent_operand(const Fields *fields, Side side) {
-  return hopper_widens(fields) ? OPERAND_F16 : format_info(side_of(fields, side).format.kind)->operand;
-}
-
 bool latent_scales_keys(const Fields *fields) {
   return has_token_scales(fields, SIDE_K) ||
          format_info(fields->k_format.kind)->coefficients == COEFFICIENTS_GROUP_SCALES;

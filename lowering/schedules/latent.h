@@ -20,7 +20,6 @@ enum {
   EXCHANGE_BYTES = MAGNITUDES_AT + VECTOR_BYTES,
 };
 
-Operand latent_operand(const Fields *fields, Side side);
 // Whether a tile comes with an f32 scale for each key.
 bool latent_scales_keys(const Fields *fields);
 // The first of the columns of O that a multiplying warpgroup keeps.

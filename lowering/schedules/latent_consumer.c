@@ -27,7 +27,7 @@ typedef struct {
 
 static int sum_count(const Consumer *c) { return c->k->fields->value_dim / 4; }
 static int weight_words(const Consumer *c) { return c->h.plan->keys / 4; }
-static Operand operand(const Consumer *c, Side side) { return latent_operand(c->k->fields, side); }
+static Operand operand(const Consumer *c, Side side) { return hopper_operand(&c->h, side); }
 static bool has_own_values(const Consumer *c) { return !c->k->fields->value_in_key; }
 
 static void sync_both(const Consumer *c) { ring_meet(&c->h.rings[RING_MEETING]); }
